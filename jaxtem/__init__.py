@@ -1,0 +1,3 @@
+from . import designs, learners
+from .cate import RobustCATE
+from .selector import ModifierSelector

@@ -1,0 +1,105 @@
+"""A quick, liberal search for the covariates worth modelling, when there are too many to model them all."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ..kernels import scores
+from ..runtime import memory
+from ..runtime.stages import Stage
+from ..task import robust_scale
+from .candidates import Candidates
+
+conditional_scores = Stage(scores.conditional)
+
+# Leaving out a real covariate costs far more than taking in a false one.
+FALSE_SHARE = 0.3
+POOL, MOST_CHOSEN = 128, 64
+
+
+class Evidence(NamedTuple):
+    """A chi-square statistic and its degrees of freedom for each covariate."""
+
+    statistic: np.ndarray
+    freedom: np.ndarray
+
+    @property
+    def p_values(self) -> np.ndarray:
+        return np.where(self.freedom > 0, chdtrc(np.maximum(self.freedom, 1), self.statistic), 1.0)
+
+    def strongest(self, count: int) -> np.ndarray:
+        """Wilson and Hilferty's normal scores order covariates as p-values would, and never underflow."""
+        freedom = np.maximum(self.freedom, 1)
+        normal = (np.cbrt(self.statistic / freedom) - 1 + 2 / (9 * freedom)) * np.sqrt(freedom)
+        order = np.argsort(-normal.astype(np.float32), kind="stable")
+        return order[self.freedom[order] > 0][:count]
+
+
+def tamed(target: np.ndarray) -> np.ndarray:
+    """The target as one column, with its tails pulled in so that outliers do not steer a search."""
+    centred = target - np.median(target)
+    limit = 3 * max(robust_scale(centred), 0.25 * centred.std())
+    return centred.clip(-limit, limit)[:, None]
+
+
+class Search:
+    """One pass over the covariates, which asks how each explains several sets of targets (row, column)."""
+
+    def __init__(
+        self, candidates: Candidates, target_sets: list[np.ndarray], multipliers: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self._candidates, self._multipliers, self._weights = candidates, multipliers, weights
+        self._root = np.sqrt(weights / weights.sum())[:, None]
+        self._spread = weights * (multipliers**2).sum(axis=1)
+        fixed = multipliers * self._root
+        self._targets = []
+        for targets in target_sets:
+            targets = targets * self._root
+            targets = targets - fixed @ np.linalg.lstsq(fixed.T @ fixed, fixed.T @ targets)[0]
+            variances, axes = np.linalg.eigh(self._noise(targets))
+            self._targets.append(targets @ axes / np.sqrt(variances.clip(min=1e-20)))
+
+        probes = np.hstack(self._targets)
+        no_span = np.zeros((candidates.rows, 0), np.float32)
+        arrays = candidates.shared(candidates.padded(fixed.T, axis=1), no_span, candidates.padded(probes))
+        results = candidates.sweep(
+            lambda _, basis: candidates.call(conditional_scores, basis, *arrays, shown=probes.shape[1]), "Scanning"
+        )
+        ends = np.cumsum([targets.shape[1] for targets in self._targets])[:-1]
+        rank = candidates.collect(results, 1)
+        parts = np.split(candidates.collect(results, 0), ends, axis=1)
+        self.evidence = [Evidence(part.sum(axis=1), rank * part.shape[1]) for part in parts]
+
+    def _noise(self, rooted: np.ndarray) -> np.ndarray:
+        """The null covariance of a unit block's product with these root-weighted targets."""
+        return (rooted.T * self._spread) @ rooted / self._spread.sum()
+
+    def choose(self, which: int = 0) -> np.ndarray:
+        """Forward selection among the strongest covariates, with a threshold that relaxes as it goes."""
+        candidates, evidence, residual = self._candidates, self.evidence[which], self._targets[which]
+        room = 4 * memory.chunk_rows(candidates.n * candidates.df * self._multipliers.shape[1])
+        pool = evidence.strongest(min(POOL, max(room, 24)))
+        blocks = [block.values for block in candidates.blocks(pool, self._multipliers, self._weights).values()]
+        if not blocks:
+            return pool
+        owner = np.repeat(np.arange(len(pool)), [len(block) for block in blocks])
+        design = np.vstack(blocks)
+        design *= self._root.T.astype(np.float32)
+        freedom = np.bincount(owner, minlength=len(pool)) * residual.shape[1]
+        span, residual, chosen = design[:0], residual.astype(np.float32), []
+        size = np.count_nonzero(self._weights)
+        while len(chosen) < MOST_CHOSEN and len(span) < size / 3:
+            noise = np.trace(self._noise(residual)) / residual.shape[1] * size / (size - len(span))
+            current = Evidence(np.bincount(owner, ((design @ residual) ** 2).sum(axis=1), len(pool)) / (noise + 1e-9), freedom)
+            best = current.strongest(1)
+            if not len(best) or current.p_values[best[0]] > FALSE_SHARE * (len(chosen) + 1) / candidates.count:
+                break
+            block = design[owner == best[0]]
+            block = block - (block @ span.T) @ span
+            variances, axes = np.linalg.eigh(block @ block.T)
+            block = (axes[:, variances > 1e-3] / np.sqrt(variances[variances > 1e-3])).T @ block
+            span, residual = np.vstack([span, block]), residual - block.T @ (block @ residual)
+            freedom[best[0]] = 0
+            chosen.append(pool[best[0]])
+        return np.array(chosen, int)

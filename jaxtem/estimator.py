@@ -1,0 +1,225 @@
+"""What ``ModifierSelector`` and ``RobustCATE`` share: everything that follows from a fitted effect."""
+
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+
+from .fitted import FittedEstimator, Frame
+from .fitting import averages, importance
+from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
+from .inputs import options, vectors
+from .inputs.covariates import Table
+from .inputs.study import KEYWORDS, Study, read_study
+from .kernels.contrasts import coding
+from .learners.base import Band, Model
+from .runtime import lanes
+from .summary import Facts, Summary, describe, model_summary
+from .task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """A fitted effect, on an outcome that was divided by ``scale``."""
+
+    model: Model
+    scale: float
+    averages: averages.Means
+    facts: Facts
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The training rows. They stay in memory for work that is done on request, and are never saved."""
+
+    study: Study
+    table: Table
+    task: Task
+    propensity: np.ndarray
+    scores: np.ndarray
+    capped: np.ndarray
+    extra: Any
+
+
+class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
+    __metadata_request__score = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
+
+    assignment: Any
+    main_effect: Any
+    loss: str
+    cv: int
+    _result: Effect
+
+    def _recipe(self, by_arm: bool) -> Recipe:
+        return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common(), by_arm)
+
+    def _keep(
+        self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, model: Model, *, means: np.ndarray, method: str, extra: Any
+    ) -> Self:
+        """Store a finished fit. Nothing before this point has touched the estimator."""
+        study, scores = nuisances.study, averages.aipw_scores(nuisances, means)
+        effect = Effect(model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method))
+        training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra)
+        return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
+
+    def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
+        """A result that is computed from the training rows on first use, and then kept."""
+        self._check_fitted()
+        if name not in self._deferred:
+            with lanes.working(self.progress):
+                self._deferred[name] = compute(self._training)
+        return self._deferred[name]
+
+    def _rows(self, what: str) -> Training:
+        self._check_fitted()
+        if self._training is None:
+            raise NoTrainingRows(f"{what} needs the training rows, which a saved model does not hold. Fit it again.")
+        return self._training
+
+    @abstractmethod
+    def _fit_band(self, training: Training) -> Band: ...
+
+    def _band(self) -> Band:
+        return self._later("band", self._fit_band)
+
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._later(
+            "importances", lambda rows: importance.importances(self._result.model, rows.table.values, rows.study.weights)
+        )
+
+    def _direction(self, arm: Any, versus: Any) -> np.ndarray:
+        """What turns the model's predictions into the effect of ``arm`` against ``versus``, in the user's units."""
+        self._check_fitted()
+        arms = self._frame.arms
+        return arms.contrast(arm, versus) @ coding(len(arms.labels)) * self._result.scale
+
+    def _benefit(self, values: np.ndarray) -> np.ndarray:
+        return self._result.model.predict(values) @ coding(len(self._frame.arms.labels)).T * self._result.scale
+
+    def predict(self, X: Any, arm: Any = None, versus: Any = None) -> np.ndarray:
+        """Each row's effect of ``arm`` against ``versus``. With two arms and a reference, both may be left out."""
+        direction = self._direction(arm, versus)
+        with lanes.working():
+            return self._result.model.predict(self._read(X)[0]) @ direction
+
+    def predict_interval(
+        self, X: Any, arm: Any = None, versus: Any = None, level: float = 0.95
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pointwise ``(lower, upper)`` limits for ``predict``. Resamples are fitted once and reused."""
+        options.between("level", level, 0, 1)
+        direction, values = self._direction(arm, versus), self._read(X)[0]
+        with lanes.working():
+            lower, upper = self._band().interval(values, direction, level)
+            effect = self._result.model.predict(values) @ direction
+        return np.minimum(lower, effect), np.maximum(upper, effect)
+
+    def average_effects(self, by: Any = None, versus: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Cross-fitted AIPW estimates of each arm's mean effect against ``versus``.
+
+        ``by`` is a column of X, or a value for each training row, and gives an estimate for each subgroup.
+        """
+        self._check_fitted()
+        options.between("level", level, 0, 1)
+        arms = self._frame.arms
+        against = arms.baseline if versus is None else arms.code(versus, "versus")
+        if by is None:
+            return self._result.averages.effects(arms, against, level)
+        training = self._rows("average_effects(by=...)")
+        study, groups = training.study, _subgroups(training.study, by)
+        frames = {}
+        for label, rows in groups.groupby(groups, dropna=False, observed=True).indices.items():
+            frames[label] = frame = averages.Means.of(training.scores[rows], study, rows).effects(arms, against, level)
+            # A subgroup that lacks an arm has no data on it, whatever the outcome model would say.
+            seen = np.bincount(study.arm[rows], minlength=study.n_arms) >= 2
+            unseen = [not (seen[against] and seen[arms.labels.index(arm)]) for arm in frame.index]
+            frame.loc[unseen, ["estimate", "se", "lower", "upper"]] = np.nan
+        return pd.concat(frames, names=[groups.name])
+
+    def score(self, X: Any, y: Any, *, treatment: Any = None, adjust: Any = None, strata: Any = None, propensity: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
+        """The negative R-loss on these rows. Its nuisances are the default ones, whichever model is being scored."""
+        if treatment is None:
+            return _without_treatment()
+        self._check_fitted()
+        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
+        study = read_study(X, y, treatment=treatment, groups=groups, **keywords)
+        codes = [self._frame.arms.code(label, "treatment") for label in study.arms.labels]
+        with lanes.working():
+            effects = self._benefit(self._read(X)[0][study.kept])[:, codes] @ coding(study.n_arms)
+            nuisances = fit_nuisances(study, Recipe())
+        residual = nuisances.task().residual(effects / nuisances.scale) * nuisances.scale
+        return -float(np.average(residual**2, weights=study.weights))
+
+    @property
+    def loss_(self) -> str:
+        """The loss that was used."""
+        self._check_fitted()
+        return self._result.facts.loss
+
+    @property
+    def propensity_(self) -> pd.DataFrame:
+        """Each training row's probability of each arm."""
+        training, arms = self._rows("propensity_"), self._frame.arms
+        return pd.DataFrame(training.propensity[:, arms.order], training.study.index, arms.name(np.array(arms.order)))
+
+    @property
+    def importances_(self) -> pd.Series:
+        """Each covariate's share of the effect's variation, largest first. All are zero if the effect is constant."""
+        used = self._shares()[0]
+        shares = pd.Series(0.0, self._frame.schema.labels, name="importance")
+        shares.iloc[self._frame.columns] = used
+        return shares.sort_values(ascending=False, kind="stable")
+
+    def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
+        """Lines that go above the summary's table of covariates, and a remark for some of its columns."""
+        return ["These shares describe the fit. They are no test that the effect varies."], {}
+
+    def summary(self) -> Summary:
+        """One screen on the study, the loss, the average effects and the modifiers. It is HTML in a notebook."""
+        shares, through_missing = self._shares()
+        lines, remarks = self._modifier_notes()
+        rows = []
+        for at in np.argsort(-shares, kind="stable"):
+            column = self._frame.columns[at]
+            notes = ["acts mainly through being missing"] * int(through_missing[at] > 0.5) + [remarks.get(column, "")]
+            rows.append((self._frame.schema.label(column), shares[at], "; ".join(filter(None, notes))))
+        capped = None if self._training is None else self._training.study.index[self._training.capped]
+        return model_summary(type(self).__name__, self._frame, self._result.facts, self.average_effects(), lines, rows, capped)
+
+    def _finish(self) -> None:
+        self._band()
+        self.summary()
+
+
+class NoTrainingRows(ValueError, AttributeError):
+    """An AttributeError too, so that ``hasattr`` works on a loaded model."""
+
+
+def _subgroups(study: Study, by: Any) -> pd.Series:
+    if pd.api.types.is_list_like(by) or hasattr(by, "shape") and np.ndim(by):
+        groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
+        groups = groups.reset_index(drop=True).rename(groups.name or "subgroup")
+    else:
+        columns = study.covariates.schema.locate(by, "by")
+        values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
+        groups = pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
+    if groups.nunique() > max(len(groups) // 10, 10):
+        raise ValueError(f"by has {groups.nunique()} distinct values. Cut it into a few groups, as pandas.qcut does.")
+    return groups
+
+
+def _without_treatment() -> Any:
+    message = (
+        "score needs treatment=. In a scikit-learn search or cross-validation, switch on routing with "
+        "sklearn.set_config(enable_metadata_routing=True) and pass treatment= to fit."
+    )
+    # A search turns a scorer's exception into NaN and then returns its first candidate. It does raise on a score
+    # that is no number, and quotes it.
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if "sklearn.model_selection._validation" in callers:
+        return message
+    raise TypeError(message)

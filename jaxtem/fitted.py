@@ -1,0 +1,85 @@
+"""What all three estimators share: scikit-learn's manners, reading new rows, recommending and saving."""
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from . import storage
+from .inputs import options
+from .inputs.arms import Arms
+from .inputs.covariates import Schema, read_rows
+from .inputs.study import KEYWORDS
+from .runtime import lanes
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """How a model relates to the user's data: its covariates, its arms, and the ``columns`` that it reads."""
+
+    schema: Schema
+    arms: Arms
+    columns: np.ndarray
+    maximize: bool
+
+
+class FittedEstimator(BaseEstimator, ABC):
+    __metadata_request__fit = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
+
+    maximize: bool
+    random_state: int | None
+    progress: bool | str
+
+    def _check_common(self) -> int:
+        options.one_of("maximize", self.maximize, (True, False))
+        return options.check_run(self.random_state, self.progress)
+
+    def _adopt(self, frame: Frame, result: Any, training: Any = None, deferred: dict | None = None) -> Self:
+        self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}
+        self._fitted_params = self.get_params(deep=False)
+        self.n_features_in_ = len(frame.schema.labels)
+        vars(self).pop("feature_names_in_", None)
+        if frame.schema.labels.inferred_type == "string":
+            self.feature_names_in_ = frame.schema.labels.to_numpy(object)
+        return self
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "_frame"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.categorical = True
+        return tags
+
+    def _read(self, X: Any) -> tuple[np.ndarray, Any]:
+        self._check_fitted()
+        return read_rows(X, self._frame.schema, self._frame.columns)
+
+    @abstractmethod
+    def _benefit(self, values: np.ndarray) -> np.ndarray:
+        """(row, arm) numbers that order the arms as their expected outcomes do."""
+
+    def _best_arm(self, benefit: np.ndarray) -> np.ndarray:
+        return benefit.argmax(axis=1) if self._frame.maximize else benefit.argmin(axis=1)
+
+    def recommend(self, X: Any) -> np.ndarray:
+        """The best arm for each row, in the labels of ``treatment``."""
+        values = self._read(X)[0]
+        with lanes.working():
+            return self._frame.arms.name(self._best_arm(self._benefit(values)))
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """Do all the work that waits for a request, since a saved model has no rows to do it from."""
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the model to a file that ``jaxtem.load`` reads."""
+        self._check_fitted()
+        storage.refuse_foreign(self._fitted_params)
+        self._finish()
+        storage.write(path, type(self), self._fitted_params, (self._frame, self._result, None, self._deferred))

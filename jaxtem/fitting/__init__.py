@@ -1,0 +1,1 @@
+"""The statistical recipes: nuisances, the choice of loss, selection and averages."""

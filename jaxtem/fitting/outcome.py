@@ -1,0 +1,126 @@
+"""Cross-fitted models of the outcome under each arm."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..inputs.covariates import Table
+from ..inputs.study import Study
+from ..learners.additive import smooth_columns
+from ..learners.boosting import Boosted
+from ..learners.curves import Curves
+from ..learners.features import Features
+from ..learners.foreign import fit_copy
+from ..learners.smoother import Smoother
+from ..runtime import lanes
+from ..task import Task
+from .interactions import boost
+
+PILOT_UPDATES, ROBUST_UPDATES = 10, 8
+
+LossChooser = Callable[[np.ndarray], str]
+
+
+@dataclass(frozen=True, eq=False)
+class ArmModels:
+    """For each arm: an additive index, a curve of that index, and trees on the covariates and all the indices."""
+
+    additive: list[Curves]
+    links: list[Curves]
+    trees: list[Boosted | None]
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        """(row, arm) expected outcomes."""
+        indices = np.hstack([curves.predict(values) for curves in self.additive])
+        means = indices + np.hstack([link.predict(indices) for link in self.links])
+        extended = np.hstack([values, means]) if any(self.trees) else values
+        for code, trees in enumerate(self.trees):
+            if trees:
+                means[:, code] += trees.predict(extended)[:, 0]
+        return means
+
+
+class Outcome(NamedTuple):
+    means: np.ndarray
+    """(row, arm), out of fold."""
+    loss: str
+    models: ArmModels | None = None
+    refit: Callable[[np.ndarray], np.ndarray] | None = None
+    """New means, given the part of the outcome that the effect's variation explains."""
+
+
+def _own(means: np.ndarray, study: Study) -> np.ndarray:
+    return means[np.arange(len(means)), study.arm]
+
+
+def _robust(task: Task, loss: str) -> Task:
+    return task.but(loss="squared" if loss == "squared" else "huber")
+
+
+def by_arm_means(study: Study, task: Task, choose: LossChooser) -> Outcome:
+    """No model of the covariates."""
+    means = np.bincount(study.arm, task.weights * task.target) / np.bincount(study.arm, task.weights)
+    return Outcome(np.tile(means, (len(study.arm), 1)), choose(task.target - means[study.arm]))
+
+
+def foreign(regressor: Any, study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
+    features = Features.learn(table).transform(table.values)
+    means = np.empty((len(features), study.n_arms))
+    for fold, code in np.ndindex(task.n_folds, study.n_arms):
+        test = task.folds == fold
+        train = ~test & (study.arm == code)
+        model = fit_copy(regressor, features[train], task.target[train], task.weights[train], task.seed)
+        means[test, code] = np.ravel(model.predict(features[test]))
+    return Outcome(means, choose(task.target - _own(means, study)))
+
+
+def pooled(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
+    """One main effect for all arms, which differ by constants. It is blind to modifiers, as their tests require."""
+    smoother = Smoother(table, smooth_columns(table, task), task, 128, most=20, controls=study.received[:, 1:])
+
+    def additive(task: Task, updates: int) -> np.ndarray:
+        fit = smoother.fit(task, updates)
+        return fit.held_out + np.append(0, fit.controls)
+
+    means = additive(task, PILOT_UPDATES)
+    loss = choose(task.target - _own(means, study))
+    if (task := _robust(task, loss)).loss != "squared":
+        means = additive(task, ROBUST_UPDATES)
+    extended = table.beside(Table(means[:, :1], np.zeros(1, int)))
+    boosted = boost(extended, task.after(_own(means, study)[:, None]))
+    extra = boosted.held_out if boosted else np.zeros((len(means), 1))
+
+    def refit(explained: np.ndarray) -> np.ndarray:
+        return additive(task.but(target=task.target - explained - extra[:, 0]), 4) + extra
+
+    return Outcome(means + extra, loss, refit=refit)
+
+
+def by_arm(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
+    """A robust model for each arm."""
+    codes = range(study.n_arms)
+    tasks = [task.but(weights=task.weights * (study.arm == code)) for code in codes]
+
+    def each_arm(function: Callable[[int], Any]) -> list:
+        return lanes.run(function, codes, together=False)
+
+    smoothers = each_arm(lambda a: Smoother(table, smooth_columns(table, tasks[a]), tasks[a], 256, most=24))
+    fits = each_arm(lambda a: smoothers[a].fit(tasks[a], PILOT_UPDATES))
+    loss = choose(task.target - _own(np.hstack([fit.held_out for fit in fits]), study))
+    tasks = [_robust(each, loss) for each in tasks]
+    fits = each_arm(lambda a: smoothers[a].fit(tasks[a], ROBUST_UPDATES))
+
+    indices = Table(np.hstack([fit.held_out for fit in fits]), np.zeros(study.n_arms, int))
+    tasks = [each.after(fit.held_out) for each, fit in zip(tasks, fits, strict=True)]
+    links = each_arm(lambda a: Smoother(indices, np.array([a]), tasks[a], 128, most=13).fit(tasks[a], PILOT_UPDATES))
+    means = indices.values + np.hstack([link.held_out for link in links])
+
+    extended = table.beside(Table(means, indices.levels))
+    boosted = [boost(extended, tasks[a].after(links[a].held_out)) for a in codes]
+    for code, fit in enumerate(boosted):
+        if fit:
+            means[:, code] += fit.held_out[:, 0]
+    trees = [fit.model if fit else None for fit in boosted]
+    return Outcome(means, loss, ArmModels([fit.curves for fit in fits], [link.curves for link in links], trees))

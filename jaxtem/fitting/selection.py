@@ -1,0 +1,120 @@
+"""Calibrated selection: stop when no covariate beats the best that noise would produce."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blocks.candidates import Block, Candidates
+from ..blocks.projection import Projection
+from ..blocks.search import Evidence, conditional_scores
+from ..runtime import lanes, memory
+from ..task import Task
+
+# Mammen's two-point multipliers, with the chance of the lower rounded so that a random byte draws one.
+_CHANCE = 185 / 256
+_MULTIPLIERS = np.float32(np.where(np.arange(256) < 185, -np.sqrt(1 / _CHANCE - 1), np.sqrt(_CHANCE / (1 - _CHANCE))))
+LEAST_DRAWS = 199
+MOST_ENTERING = 32
+
+
+class Selection(NamedTuple):
+    columns: np.ndarray
+    p_value: float
+    """Of the test that no covariate outside ``keep`` modifies the effect."""
+
+
+def _noise(task: Task, rooted: np.ndarray) -> np.ndarray:
+    """The null variance of a unit block's product with each column of root-weighted residuals."""
+    spread = (task.weights * task.spread).astype(np.float32)
+    return np.einsum("i,ij,ij->j", spread / spread.sum(), rooted, rooted) + 1e-14
+
+
+def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int) -> Iterator[np.ndarray]:
+    """The residual and its wild-bootstrap copies, standardised, in as few batches as memory allows."""
+    batches = -(-(draws + 1) // (4 * memory.chunk_rows(len(residual))))
+    size, rng = -(-(draws + 1) // batches), task.rng("multipliers")
+    units = len(residual) if task.clusters is None else task.clusters.max() + 1
+    for batch in range(batches):
+        probes = _MULTIPLIERS[rng.integers(256, size=(units, size), dtype=np.uint8)]
+        probes = probes if task.clusters is None else probes[task.clusters]
+        if batch == 0:
+            probes[:, 0] = 1
+        probes *= residual[:, None]
+        probes -= span @ (span.T @ probes)
+        probes /= np.sqrt(_noise(task, probes))
+        yield probes
+
+
+def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tuple[Evidence, np.ndarray]:
+    """Each covariate's evidence given the fit, and the sorted smallest p-values of the bootstrap draws."""
+    span, residual = fit.span(), fit.root * fit.score
+    residual = residual - span @ (span.T @ residual)
+    padded_span = memory.pad(candidates.padded(span), memory.bucket(span.shape[1], least=16, steps=1), axis=1)
+    arrays = candidates.shared(candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span)
+    smallest = []
+    for probes in _probes(task, residual, span, draws):
+        every = (*arrays, *candidates.shared(candidates.padded(probes)))
+        results = candidates.sweep(
+            lambda _, basis, every=every: candidates.call(conditional_scores, basis, *every, shown=1),  # type: ignore[misc]
+            "Testing",
+        )
+        if not smallest:
+            evidence = Evidence(candidates.collect(results, 0)[:, 0], candidates.collect(results, 1))
+        peaks = np.zeros((max(len(result.peaks) for _, result in results), probes.shape[1]))
+        for _, result in results:
+            np.maximum(peaks[: len(result.peaks)], result.peaks, out=peaks[: len(result.peaks)])
+        smallest.append(Evidence(peaks, np.arange(1, len(peaks) + 1)[:, None]).p_values.min(axis=0))
+    return evidence, np.sort(np.concatenate(smallest)[1 : draws + 1])
+
+
+def _prune(task: Task, kept: list[np.ndarray], members: dict[int, Block], threshold: float) -> dict[int, Block]:
+    """Drop the weakest member while its p-value, given the others, is above the threshold."""
+    members = dict(members)
+    while members:
+        fit = Projection(task, kept + [block.values for block in members.values()])
+        size = np.count_nonzero(task.weights)
+        noise = _noise(task, (fit.root * fit.score)[:, None])[0] / fit.curvature**2 * size / max(size - len(fit.coef), 1)
+        ranks = np.array([len(block.values) for block in members.values()])
+        ends = len(fit.coef) - ranks.sum() + np.cumsum(ranks)
+        spans = [slice(end - rank, end) for end, rank in zip(ends, ranks, strict=True)]
+        inverse = np.linalg.inv(fit.gram)
+        wald = [fit.coef[span] @ np.linalg.solve(inverse[span, span], fit.coef[span]) for span in spans]
+        evidence = Evidence(np.array(wald) / noise, ranks)
+        weakest = evidence.strongest(len(ranks))[-1]
+        if evidence.p_values[weakest] <= threshold:
+            break
+        del members[list(members)[weakest]]
+    return members
+
+
+def select(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -> Selection:
+    """Add every covariate that beats the bootstrap threshold given the model so far, prune, and repeat."""
+    draws = max(LEAST_DRAWS, int(np.ceil(5 / alpha)) - 1)
+    kept = [block.values for block in candidates.blocks(keep, task.multipliers, task.weights).values()]
+    members: dict[int, Block] = {}
+    visited: list[set[int]] = []
+    while set(members) not in visited:
+        fit = Projection(task, kept + [block.values for block in members.values()])
+        evidence, smallest = _test(candidates, task, fit, draws)
+        threshold = smallest[int(alpha * (draws + 1) + 1e-9) - 1]
+        strongest = evidence.strongest(MOST_ENTERING)
+        p_values = Evidence(*(each[strongest] for each in evidence)).p_values
+        if not visited:
+            p_value = (1 + np.count_nonzero(smallest <= p_values.min(initial=1))) / (draws + 1)
+        visited.append(set(members))
+        entering = strongest[p_values < threshold]
+        room = np.count_nonzero(task.weights) / 2 - len(fit.coef)
+        entering = entering[np.cumsum(evidence.freedom[entering]) <= room]
+        members = _prune(task, kept, members | candidates.blocks(entering, task.multipliers, task.weights), threshold)
+    return Selection(np.union1d(keep, np.array(list(members), int)), float(p_value))
+
+
+def picks_on_halves(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float, halves: np.ndarray) -> np.ndarray:
+    """The covariates that each half-sample selects, pooled. A half is a weight vector on the same bases."""
+
+    def pick(index: int) -> np.ndarray:
+        half = task.but(weights=2 * task.weights * halves[index], seed=task.seed + index + 1)
+        return select(candidates, half, keep, alpha).columns
+
+    return np.concatenate(lanes.run(pick, range(len(halves)), width=candidates.covariates.lanes, label="Resampling"))

@@ -1,0 +1,101 @@
+"""Arrays of every kind, read a few columns at a time and never copied whole."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from . import frames
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A large array with what it cannot hold itself. It is accepted as any ``X``, and nothing is copied.
+
+    Parameters
+    ----------
+    array : 2-D NumPy, memory-mapped or JAX array, or SciPy sparse matrix
+    names : the columns' names. Without them a column is known by its position.
+    missing : the value that stands for a missing one, such as -1 in int8 genotypes.
+    extra : a frame of further covariates, which follow the array's.
+    """
+
+    array: Any
+    _: KW_ONLY
+    names: Sequence | None = None
+    missing: float | None = None
+    extra: Any = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape[0], self.array.shape[1] + (0 if self.extra is None else self.extra.shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> "Columns":
+        """A copy of some rows, as scikit-learn's splitters ask for them."""
+        rows = rows[0] if isinstance(rows, tuple) else rows
+        extra = None if self.extra is None else frames.to_pandas(self.extra).iloc[rows]
+        array = self.array.tocsr() if sparse.issparse(self.array) else self.array
+        return Columns(array[rows], names=self.names, missing=self.missing, extra=extra)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One array or frame of a table of covariates."""
+
+    data: Any
+    missing: float | None = None
+
+    def read(self, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        """Numeric columns as (column, row) floats: float32 where that loses nothing, with NaN for missing."""
+        adjacent = len(columns) > 0 and bool((np.diff(columns) == 1).all())
+        key = slice(int(columns[0]), int(columns[-1]) + 1) if adjacent else columns
+        if isinstance(self.data, pd.DataFrame):
+            block = frames.as_floats(self.data.iloc[:, key])
+        elif sparse.issparse(self.data):
+            block = self.data[:, key].toarray()
+        elif rows is not None and not adjacent and isinstance(self.data, np.ndarray):
+            block, rows = self.data[np.ix_(rows, columns)], None
+        else:
+            block = np.asarray(self.data[:, key])
+        block = block if rows is None else block[rows]
+        if block.strides[0] > 4096:
+            # Gathering the rows first is several times faster than transposing across far-apart pages.
+            block = np.ascontiguousarray(block)
+        narrow = block.dtype.itemsize <= 2 or block.dtype == np.float32
+        values = np.array(block.T, np.float32 if narrow else np.float64, order="C")
+        if self.missing is not None:
+            values[block.T == self.missing] = np.nan
+        return values
+
+
+def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
+    """Wrap anything two-dimensional. Text in an array makes it a frame."""
+    data = frames.to_pandas(data)
+    if isinstance(data, pd.Series):
+        data = data.to_frame()
+    elif isinstance(data, dict):
+        data = pd.DataFrame(data)
+    elif isinstance(data, np.ma.MaskedArray):
+        data = data.astype(float).filled(np.nan)
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        data = pd.DataFrame(data)
+    elif not hasattr(data, "shape"):
+        data = np.array(data, dtype=object)
+    if len(data.shape) != 2:
+        raise ValueError(
+            f"{argument} must be a table with a row for each person, but its shape is {data.shape}. "
+            "Use reshape(-1, 1) for one covariate, or reshape(1, -1) for one row."
+        )
+    if sparse.issparse(data):
+        data = data.tocsc()
+    elif isinstance(data, np.ndarray):
+        data = pd.DataFrame(data).infer_objects() if data.dtype.kind in "OUSMmc" else np.asarray(data)
+    if missing is not None and isinstance(data, pd.DataFrame):
+        data = data.mask(data == missing)
+    return Part(data, missing)

@@ -1,0 +1,243 @@
+"""The covariates of a study, and of the new rows that a fitted model is asked about."""
+
+import warnings
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..runtime import hosts, memory
+from . import frames
+from .columns import Columns, Part, as_part
+from .options import plain, some
+
+# Up to this many values, a table is checked at once and copied, so that later changes to it cannot reach a model.
+SMALL_TABLE = 2**23
+
+expect_new_levels: ContextVar[bool] = ContextVar("expect_new_levels", default=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What a model must remember of its covariates. Columns with no names are labelled by position."""
+
+    labels: pd.Index
+    named: bool
+    levels: dict[int, list]
+
+    def label(self, column: int) -> Any:
+        return plain(self.labels[column])
+
+    def locate(self, labels: Any, argument: str) -> np.ndarray:
+        """The positions of the columns that the user names."""
+        labels = list(labels) if pd.api.types.is_list_like(labels) else [labels]
+        found = self.labels.get_indexer(pd.Index(labels, dtype=object, tupleize_cols=False)) if labels else []
+        if unknown := [label for label, position in zip(labels, found, strict=True) if position < 0]:
+            raise ValueError(f"{argument} names {some(unknown)}, but the columns of X are {some(self.labels)}.")
+        return pd.unique(np.asarray(found, int))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A few covariates held whole. A factor is its codes; ``levels`` counts them, and is zero for a number."""
+
+    values: np.ndarray
+    levels: np.ndarray
+
+    def select(self, columns: Any) -> "Table":
+        everything = np.array_equal(columns, np.arange(len(self.levels)))
+        return self if everything else Table(self.values[:, columns], self.levels[columns])
+
+    def beside(self, other: "Table") -> "Table":
+        return Table(np.vstack([self.values.T, other.values.T]).T, np.concatenate([self.levels, other.levels]))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """A table of any width. ``decoded`` holds the columns that had to be converted: factors and Python objects."""
+
+    argument: str
+    parts: tuple[Part, ...]
+    schema: Schema
+    decoded: dict[int, np.ndarray]
+    index: pd.Index | None
+    rows: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts[0].data.shape[0] if self.rows is None else len(self.rows), len(self.schema.labels)
+
+    @classmethod
+    def of(cls, table: Table) -> "Covariates":
+        levels = {column: list(range(count)) for column, count in enumerate(table.levels) if count}
+        return cls("X", (Part(table.values),), Schema(pd.RangeIndex(len(table.levels)), False, levels), {}, None)
+
+    def take(self, rows: np.ndarray) -> "Covariates":
+        """A view of some rows."""
+        index = None if self.index is None else self.index[rows]
+        return replace(self, rows=rows if self.rows is None else self.rows[rows], index=index)
+
+    def read(self, columns: np.ndarray) -> np.ndarray:
+        """The columns as (column, row) floats."""
+        pieces, start = [], 0
+        decoded = np.isin(columns, list(self.decoded))
+        for part in self.parts:
+            wanted = (columns >= start) & (columns < start + part.data.shape[1]) & ~decoded
+            if wanted.any():
+                pieces.append((wanted, part.read(columns[wanted] - start, self.rows)))
+            start += part.data.shape[1]
+        if len(pieces) == 1 and not decoded.any():
+            values = pieces[0][1]
+        else:
+            values = np.empty((len(columns), self.shape[0]))
+            for wanted, piece in pieces:
+                values[wanted] = piece
+            for at in np.flatnonzero(decoded):
+                values[at] = self.decoded[columns[at]][slice(None) if self.rows is None else self.rows]
+        if np.isinf(values).any():
+            at = np.isinf(values).any(axis=1).argmax()
+            rows = np.flatnonzero(np.isinf(values[at]))
+            raise ValueError(
+                f"Column {self.schema.label(columns[at])!r} of {self.argument} has {len(rows)} infinite values, in rows "
+                f"{some(rows if self.index is None else self.index[rows])}. Correct them, or set them to NaN."
+            )
+        return values
+
+    @property
+    def hosts(self) -> int:
+        """How many hosts split these columns. A small or narrow table is not worth a message."""
+        rows, columns = self.shape
+        return hosts.count() if rows * columns > SMALL_TABLE and columns > 4096 else 1
+
+    @property
+    def lanes(self) -> int:
+        """How many fits on this table may run at once. A large one needs every core and host for its own tiles."""
+        size = self.shape[0] * self.shape[1]
+        return 1 if size > SMALL_TABLE else memory.fits_in_flight(*self.shape)
+
+    def table(self, columns: np.ndarray) -> Table:
+        """The columns held whole, each read by the host that owns it."""
+        memory.require(8 * len(columns) * self.shape[0], f"A table of {len(columns)} covariates", "Use fewer rows.")
+        levels = np.array([len(self.schema.levels.get(column, ())) for column in columns], int)
+        if self.hosts == 1:
+            return Table(self.read(columns).astype(np.float64, copy=False).T, levels)
+
+        def own(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+            wanted = (columns >= start) & (columns < stop)
+            return wanted, self.read(columns[wanted])
+
+        values = np.empty((len(columns), self.shape[0]))
+        for wanted, piece in hosts.share(own, self.shape[1], self.hosts):
+            values[wanted] = piece
+        return Table(values.T, levels)
+
+
+def _open(X: Any, argument: str, copy: bool = False) -> Covariates:
+    """The parts and labels of X, with no column examined yet."""
+    columns = X if isinstance(X, Columns) else Columns(X)
+    parts = [as_part(columns.array, argument, columns.missing)]
+    data = parts[0].data
+    labels = data.columns.to_flat_index() if isinstance(data, pd.DataFrame) else pd.RangeIndex(data.shape[1])
+    if columns.names is not None:
+        labels = pd.Index(columns.names)
+        if len(labels) != data.shape[1]:
+            raise ValueError(f"Columns has {len(labels)} names for the {data.shape[1]} columns of its array.")
+    named = not labels.equals(pd.RangeIndex(len(labels)))
+    if columns.extra is not None:
+        parts.append(extra := as_part(columns.extra, "extra"))
+        if not isinstance(extra.data, pd.DataFrame) or len(extra.data) != data.shape[0]:
+            raise ValueError(f"extra must be a frame of {data.shape[0]} rows, but its shape is {extra.data.shape}.")
+        labels, named = labels.append(extra.data.columns), True
+    if copy and np.prod(data.shape) <= SMALL_TABLE:
+        parts = [replace(part, data=part.data.copy()) for part in parts]
+    indexed = [d.index for d in (columns.array, columns.extra) if isinstance(d, pd.DataFrame | pd.Series)]
+    return Covariates(argument, tuple(parts), Schema(labels, named, {}), {}, indexed[0] if indexed else None)
+
+
+def _unconverted(covariates: Covariates, wanted: np.ndarray | None = None) -> Iterable[tuple[int, pd.Series]]:
+    """The frame columns whose type is not a number's."""
+    start = 0
+    for part in covariates.parts:
+        if isinstance(part.data, pd.DataFrame):
+            codes, dtypes = pd.factorize(part.data.dtypes)
+            others = np.flatnonzero(~np.array([frames.is_number_dtype(dtype) for dtype in dtypes], bool)[codes]) + start
+            for column in others if wanted is None else np.intersect1d(others, wanted):
+                yield int(column), part.data.iloc[:, column - start].rename(covariates.schema.label(column))
+        start += part.data.shape[1]
+
+
+def _refuse_duplicates(labels: pd.Index, argument: str) -> None:
+    if labels.has_duplicates:
+        repeated = labels[labels.duplicated()].unique()
+        raise ValueError(f"{argument} has more than one column named {some(repeated)}. Rename or drop the copies.")
+
+
+def read_covariates(X: Any, argument: str = "X") -> Covariates:
+    """Validate a training table."""
+    if isinstance(X, Covariates):
+        return X
+    covariates = _open(X, argument, copy=True)
+    if 0 in covariates.shape:
+        raise ValueError(f"{argument} is empty: its shape is {covariates.shape}.")
+    _refuse_duplicates(covariates.schema.labels, argument)
+    for column, series in _unconverted(covariates):
+        if frames.holds_numbers(series):
+            covariates.decoded[column] = frames.as_floats(series)
+        else:
+            covariates.decoded[column], covariates.schema.levels[column] = frames.read_factor(series, argument)
+    if np.prod(covariates.shape) <= SMALL_TABLE:
+        covariates.read(np.arange(covariates.shape[1]))
+    return covariates
+
+
+def _recode(column: pd.Series, levels: list) -> np.ndarray:
+    """The codes that training gave to this column's values; NaN, which counts as the average, for a new one."""
+    codes, values = frames.factorise(column)
+    values = [str(value) if isinstance(value, pd.Interval) else value for value in values]
+    known = {level: code for code, level in enumerate(levels)}
+    seen = [value for value in values if value is not None]
+    if seen and {isinstance(value, str) for value in seen}.isdisjoint(isinstance(v, str) for v in levels if v is not None):
+        raise TypeError(
+            f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
+        )
+    if (new := [value for value in seen if value not in known]) and not expect_new_levels.get():
+        message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
+        warnings.warn(message, stacklevel=2)
+    return np.array([known.get(value, np.nan) for value in values], float)[codes]
+
+
+def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, pd.Index | None]:
+    """The needed columns of new rows as (row, column) floats, matched by name where both sides have names."""
+    if isinstance(X, Covariates):
+        return X.table(needed).values, X.index
+    new, positions = _open(X, "X"), needed
+    labels = new.schema.labels
+    numbered_frame = new.index is not None and labels.dtype.kind == schema.labels.dtype.kind == "i"
+    if (schema.named and new.schema.named) or numbered_frame:
+        wanted = schema.labels[needed]
+        present = np.flatnonzero(labels.isin(wanted))
+        _refuse_duplicates(labels[present], "X")
+        found = labels[present].get_indexer(wanted)
+        if (found < 0).any():
+            raise ValueError(f"X lacks the columns {some(wanted[found < 0])}, which the model needs.")
+        positions = present[found]
+    elif new.shape[1] != len(schema.labels):
+        raise ValueError(f"X has {new.shape[1]} columns, but the model was fitted on {len(schema.labels)}.")
+
+    unconverted = dict(_unconverted(new, positions))
+    for column, position in zip(needed, positions, strict=True):
+        series = unconverted.get(position)
+        if column in schema.levels:
+            series = pd.Series(new.read(position[None])[0], name=schema.label(column)) if series is None else series
+            new.decoded[position] = _recode(series, schema.levels[column])
+        elif series is not None:
+            if not frames.holds_numbers(series := series.astype(object)):
+                raise TypeError(
+                    f"Column {series.name!r} of X held numbers in fit, but now holds {some(series.dropna(), 3)}. "
+                    "Convert it with pandas.to_numeric."
+                )
+            new.decoded[position] = frames.as_floats(series)
+    return new.read(positions).astype(np.float64, copy=False).T, new.index

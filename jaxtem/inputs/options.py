@@ -1,0 +1,46 @@
+"""Checks of option values, and the phrases that messages share."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it holds."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def some(values: Iterable, most: int = 5) -> str:
+    """The first few values, for a message."""
+    first = [repr(plain(value)) for value in islice(values, most + 1)]
+    return ", ".join(first[:most] + ["..."] * (len(first) > most))
+
+
+def one_of(name: str, value: Any, valid: Collection, also: str = "") -> None:
+    if not any(isinstance(plain(value), type(choice)) and value == choice for choice in valid):
+        raise ValueError(f"{name}={value!r} is not valid. Use one of {some(valid, 99)}{also and f', or {also}'}.")
+
+
+def whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"of at least {least}" if np.isinf(most) else f"from {least} to {most}"
+        raise ValueError(f"{name}={value!r} is not valid. Use a whole number {limits}.")
+
+
+def between(name: str, value: Any, low: float, high: float, ends: str = "()") -> None:
+    """Check a number against an interval, whose ``ends`` are brackets as in mathematics."""
+    allowed = [limit for limit, end in zip((low, high), ends, strict=True) if end in "[]"]
+    if isinstance(value, bool) or not isinstance(value, Real) or not (low < float(value) < high or value in allowed):
+        raise ValueError(f"{name}={value!r} is not valid. Use a number in {ends[0]}{low}, {high}{ends[1]}.")
+
+
+def check_run(random_state: Any, progress: Any) -> int:
+    """Check the options that every entry point has, and return the seed. ``None`` draws a fresh one."""
+    one_of("progress", progress, ("auto", True, False))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    whole("random_state", random_state, 0)
+    return int(random_state)

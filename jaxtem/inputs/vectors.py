@@ -1,0 +1,150 @@
+"""The study's vectors: outcome, arms, weights, blocks and known propensities."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import frames
+from .options import plain, some
+
+MOST_ARMS = 32
+LEAST_ARM_SIZE = 3
+_OUTCOMES = "y must be one number for each row: continuous, a count, or binary as 0/1 or booleans."
+
+
+class Rows:
+    """Checks that every argument describes the same rows, and names those rows in messages."""
+
+    def __init__(self, count: int, index: pd.Index | None) -> None:
+        self.count, self.index, self._indexed = count, index, "X"
+
+    def align(self, name: str, count: int, index: pd.Index | None) -> None:
+        if count != self.count:
+            raise ValueError(f"{name} has {count} rows but X has {self.count}. Give one value for each row of X.")
+        if self.index is None:
+            self.index, self._indexed = index, name
+        elif index is not None and not index.equals(self.index):
+            ours, theirs = self.index.to_numpy(object), index.to_numpy(object)
+            if (differs := ours != theirs).any():
+                at = differs.argmax()
+                raise ValueError(
+                    f"The indexes of {self._indexed} and {name} differ, first at position {at}: {ours[at]!r} against "
+                    f"{theirs[at]!r}. Align them with .loc, or pass arrays to match rows by position."
+                )
+
+    def vector(self, name: str, data: Any, hint: str = "") -> pd.Series:
+        if data is None or isinstance(data, str):
+            raise TypeError(f"{name} must hold a value for each row, such as frame['column'], not {data!r}.")
+        index = data.index if isinstance(data, pd.Series | pd.DataFrame) else None
+        data = frames.to_pandas(data)
+        if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
+            data = data.iloc[:, 0]
+        if isinstance(data, np.ma.MaskedArray):
+            data = pd.Series(data.ravel()) if data.size == len(data) else data
+        if not isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+            data = np.asarray(data) if hasattr(data, "shape") else np.array(data, dtype=object)
+            data = data[:, 0] if data.shape[1:] == (1,) else data
+            if data.ndim != 1 or data.dtype.names:
+                raise ValueError(f"{name} must be one column, but its shape is {data.shape} ({data.dtype}). {hint}")
+        self.align(name, len(data), index)
+        return pd.Series(data).infer_objects()
+
+    def refuse(self, name: str, bad: Any, problem: str, remedy: str = "Drop those rows or correct them.") -> None:
+        if len(rows := np.flatnonzero(bad)):
+            labels = rows if self.index is None else self.index[rows]
+            raise ValueError(f"{name} has {len(rows)} {problem}, in rows {some(labels)}. {remedy}")
+
+    def numbers(self, name: str, data: Any, hint: str = "It must hold numbers.") -> np.ndarray:
+        series = self.vector(name, data, hint)
+        series = series.astype(object) if isinstance(series.dtype, pd.CategoricalDtype) else series
+        if not frames.holds_numbers(series):
+            raise TypeError(f"{name} holds {some(series.dropna().astype(str).unique(), 3)}, not numbers. {hint}")
+        values = frames.as_floats(series)
+        self.refuse(name, ~np.isfinite(values), "missing or infinite values")
+        return values
+
+    def labels(self, name: str, data: Any) -> pd.Series:
+        series = self.vector(name, data)
+        distinct = series.dropna().unique()
+        void = [v for v in distinct if not v.strip()] if pd.api.types.infer_dtype(distinct) == "string" else []
+        infinite = np.isinf(frames.as_floats(series)) if frames.is_number_dtype(series.dtype) else False
+        self.refuse(name, series.isna().to_numpy() | series.isin(void).to_numpy() | infinite, "missing or infinite values")
+        return series
+
+
+def read_outcome(rows: Rows, y: Any) -> np.ndarray:
+    return rows.numbers("y", y, f"{_OUTCOMES} Time-to-event outcomes are not supported.")
+
+
+def refuse_constant(y: np.ndarray) -> None:
+    if np.ptp(y) == 0:
+        raise ValueError(f"y is constant ({y[0]:g}), so there is no effect to estimate. {_OUTCOMES}")
+
+
+def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows.count)
+    weights = rows.numbers("sample_weight", sample_weight)
+    rows.refuse("sample_weight", weights < 0, "negative values")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row. Give some rows a positive weight.")
+    return weights
+
+
+def read_arms(treatment: pd.Series) -> tuple[np.ndarray, list]:
+    """Arms are numbered by first appearance, so that their labels cannot change a result."""
+    codes, distinct = pd.factorize(treatment)
+    labels = [plain(label) for label in distinct]
+    counts = np.bincount(codes)
+    if not all(isinstance(label, str | int | float) for label in labels):
+        raise TypeError(f"treatment holds {some(labels, 3)}. Label the arms with numbers, booleans or text.")
+    if len(labels) < 2:
+        raise ValueError(f"treatment has one arm, {some(labels)}. At least two are needed.")
+    if all(isinstance(label, int | float) for label in labels) and len(labels) > max(8, min(MOST_ARMS, len(codes) / 3)):
+        raise ValueError(
+            f"treatment looks continuous: it has {len(labels)} values ({some(labels)}). Group it into at most "
+            f"{MOST_ARMS} arms."
+        )
+    if len(labels) > MOST_ARMS:
+        raise ValueError(f"treatment has {len(labels)} arms ({some(labels)}). Merge them into at most {MOST_ARMS}.")
+    folded = pd.Index(["".join(str(label).split()).casefold() for label in labels])
+    if folded.has_duplicates:
+        alike = [label for label, twin in zip(labels, folded.duplicated(keep=False), strict=True) if twin]
+        raise ValueError(f"The arms {some(alike)} of treatment differ only in case, spaces or type. Spell each one way.")
+    if counts.min() < LEAST_ARM_SIZE:
+        raise ValueError(
+            f"Arm {labels[counts.argmin()]!r} of treatment has {counts.min()} rows, and at least {LEAST_ARM_SIZE} are "
+            "needed. Drop it, or merge it with another."
+        )
+    return codes, labels
+
+
+def read_propensity(rows: Rows, propensity: Any, labels: list) -> np.ndarray:
+    """Known probabilities as (row, arm)."""
+    given = frames.to_pandas(propensity)
+    if isinstance(given, pd.Series) and len(given) != rows.count and set(given.index) == set(labels):
+        given = given.to_dict()
+
+    def column(values: Any) -> np.ndarray:
+        return rows.numbers("propensity", np.full(rows.count, values) if np.ndim(values) == 0 else values)
+
+    if isinstance(given, Mapping | pd.DataFrame):
+        by_text = {str(key): key for key in given}
+        keys = [label if label in given else by_text.get(str(label)) for label in labels]
+        if None in keys:
+            raise ValueError(f"propensity has {some(given)}, but needs an entry for each arm: {some(labels, MOST_ARMS)}.")
+        source = propensity if isinstance(propensity, pd.DataFrame) or isinstance(given, Mapping) else None
+        table = np.column_stack([column(given[key].to_numpy() if source is None else given[key]) for key in keys])
+    elif len(labels) == 2 and not any(isinstance(label, str) for label in labels) and np.shape(given)[1:] in ((), (1,)):
+        larger = column(propensity)
+        table = np.column_stack([larger if label == max(labels) else 1 - larger for label in labels])
+    else:
+        raise ValueError(
+            f"propensity does not say which of the arms {some(labels)} it belongs to. Pass a mapping or frame by arm."
+        )
+    rows.refuse("propensity", ((table <= 0) | (table >= 1)).any(axis=1), "rows with a value outside (0, 1)")
+    # Probabilities typed to two decimals, such as three times 0.33, still count as summing to one.
+    rows.refuse("propensity", abs(table.sum(axis=1) - 1) > 0.004 * len(labels), "rows that do not sum to 1")
+    return table / table.sum(axis=1, keepdims=True)

@@ -1,0 +1,150 @@
+"""One covariate's basis as a look-up table, so that every additive model predicts and is stored in the same way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from ..kernels import basis as kernel
+
+GRID = 256
+# Beyond this many standard deviations the scale turns logarithmic, so one wild value cannot starve the rest of knots.
+KNEE = 4.0
+# How far past the training range, in standard deviations, a smooth curve continues before it turns flat.
+MARGIN = 0.5
+MOST_SMOOTH, MOST_ROUGH = 12, 20
+FULL_SIZE = 1 + MOST_SMOOTH + MOST_ROUGH
+
+
+def _compress(z: np.ndarray, knee: float) -> np.ndarray:
+    if not (far := np.abs(z) > knee).any():
+        return z
+    z = z.copy()
+    z[far] = np.sign(z[far]) * (knee + np.log1p(np.abs(z[far]) - knee))
+    return z
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Row k of ``table`` is the basis at ``low + k * step`` on the covariate's own scale; its last row is for NaN.
+
+    ``kinds`` groups the columns that share a penalty. A factor's codes fall exactly on the rows.
+    """
+
+    table: np.ndarray
+    kinds: np.ndarray
+    origin: float = 0.0
+    scale: float = 1.0
+    knee: float = np.inf
+    low: float = 0.0
+    step: float = 1.0
+
+    def locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The table row at or before each value, and how far the value lies towards the next."""
+        position = (_compress((x - self.origin) / self.scale, self.knee) - self.low) / self.step
+        position = position.clip(0, len(self.table) - 2, out=position)
+        position[np.isnan(position)] = len(self.table) - 1
+        row = position.astype(np.intp)
+        return row, position - row
+
+    def expand(self, x: np.ndarray, table: np.ndarray | None = None, offset: np.ndarray | int = 0) -> np.ndarray:
+        """(row, column) values of the basis, or of any ``table`` on the same grid that starts at ``offset``."""
+        table = self.table if table is None else table
+        row, fraction = self.locate(x)
+        row += offset
+        values = np.diff(table, axis=0, append=table[-1:]).take(row, axis=0)
+        values *= fraction[:, None].astype(table.dtype)
+        values += table.take(row, axis=0)
+        return values
+
+    def centred(self, x: np.ndarray, weights: np.ndarray) -> "Basis":
+        """With mean zero in training. NaN gives zeros, the average, unless training had a column for it."""
+        row, fraction = self.locate(x)
+        size = len(self.table)
+        mass = np.bincount(row, weights * (1 - fraction), size) + np.bincount(row + 1, weights * fraction, size + 1)[:-1]
+        table = self.table - mass @ self.table / mass.sum()
+        table[-1] *= mass[-1] > 0
+        return replace(self, table=table.astype(np.float32))
+
+
+def _indicators(levels: int, first: int, width: int) -> Basis:
+    return Basis(np.eye(levels + 1, width, -first), np.zeros(width, int))
+
+
+def _grid(observed: np.ndarray, margin: float, knee: float = KNEE) -> tuple[Basis, np.ndarray, np.ndarray]:
+    """An empty basis over the observed range, its grid, and a sorted sample of the data on the grid's scale."""
+    sample = np.sort(observed[:: 1 + len(observed) // 20_000])
+    trim = len(sample) // 200
+    inner = sample.clip(sample[trim], sample[-1 - trim])
+    inner = inner if inner[0] < inner[-1] else observed
+    origin, scale = float(inner.mean()), float(inner.std()) or 1.0
+    low, high = _compress((np.array([observed.min(), observed.max()]) - origin) / scale, knee) + np.array([-margin, margin])
+    grid = np.linspace(low, high if high > low else low + 1, GRID + 1)
+    empty = Basis(np.zeros((GRID + 2, 0)), np.zeros(0, int), origin, scale, knee, float(low), float(grid[1] - low))
+    return empty, grid, _compress((sample - origin) / scale, knee)
+
+
+def _filled(empty: Basis, blocks: list[np.ndarray], x: np.ndarray, weights: np.ndarray) -> Basis:
+    """Blocks on the grid, centred among the observed rows, and then an indicator if any row is missing."""
+    kinds = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    table = np.pad(np.hstack([empty.table[:-1], *blocks]), ((0, 1), (0, 0)))
+    missing = np.isnan(x)
+    basis = replace(empty, table=table, kinds=kinds).centred(x[~missing], weights[~missing])
+    if not missing.any():
+        return basis
+    table = np.column_stack([basis.table, np.arange(GRID + 2) == GRID + 1])
+    return replace(basis, table=table, kinds=np.append(kinds, len(blocks))).centred(x, weights)
+
+
+def _whitened(correlation: Callable, grid: np.ndarray, knots: np.ndarray, size: int) -> np.ndarray:
+    """Features whose ridge prior is the Gaussian process with this correlation, as the knots see it."""
+    variances, axes = np.linalg.eigh(correlation(knots[:, None] - knots))
+    top = np.flatnonzero(variances > 1e-8 * variances[-1])[-size:]
+    return correlation(grid[:, None] - knots) @ (axes[:, top] / np.sqrt(variances[top]))
+
+
+def is_curved(x: np.ndarray, levels: int) -> bool:
+    """Whether a covariate has enough distinct numbers to take many columns."""
+    return not levels and len(np.unique(x[:: 1 + len(x) // 2000])) > 6
+
+
+def smooth_basis(x: np.ndarray, levels: int, weights: np.ndarray, size: int) -> Basis:
+    """About ``size`` columns in three blocks: a line, a smooth process and a rough one."""
+    if levels:
+        return _indicators(levels, 0, levels if levels > 2 else levels - 1).centred(x, weights)
+    observed = x[~np.isnan(x)]
+    if not len(observed):
+        return _indicators(1, 0, 0)
+    empty, grid, sample = _grid(observed, MARGIN)
+    distinct = np.unique(sample)
+    blocks = [grid[:, None]] if np.ptp(observed) else []
+    n_smooth = min(MOST_SMOOTH, (2 * size) // 3) if len(distinct) > 6 else 0
+    n_rough = min(MOST_ROUGH, size - 1 - n_smooth) if len(distinct) > 6 else 6
+    if n_smooth:
+        knots = np.linspace(grid[0] - MARGIN, grid[-1] + MARGIN, 16)
+        blocks.append(_whitened(lambda d: np.exp(-(d**2) / 2), grid, knots, n_smooth))
+    if len(distinct) > 2 and n_rough > 2:
+        knots = sample[np.linspace(0, len(sample) - 1, n_rough).round().astype(int)]
+        knots = distinct if len(distinct) <= n_rough else np.unique(knots)
+        blocks.append(_whitened(lambda d: np.exp(-np.abs(d) / 4), grid, knots, n_rough))
+    return _filled(empty, blocks, x, weights)
+
+
+def bspline_basis(x: np.ndarray, levels: int, weights: np.ndarray, knots: int, degree: int) -> Basis:
+    """B-splines on ``knots`` even interior knots, as the first block; a line for two values."""
+    if not is_curved(x, levels):
+        return smooth_basis(x, levels, weights, 1)
+    empty, grid, _ = _grid(x[~np.isnan(x)], 0.0)
+    breaks = np.arange(-degree, knots + degree + 2) / (knots + 1)
+    table = BSpline.design_matrix(np.linspace(0, 1, len(grid)), breaks, degree).toarray()
+    return _filled(empty, [table], x, weights)
+
+
+def candidate_basis(x: np.ndarray, levels: int, weights: np.ndarray, df: int, width: int) -> Basis:
+    """The ``width`` columns that raw-scale candidates gave this covariate."""
+    if levels:
+        return _indicators(levels, 1, width).centred(x, weights)
+    table = kernel.spline_columns(np.append(np.linspace(0, 1, 4 * GRID + 1), np.nan)[None], df, True)[0, :width].T
+    low, high = float(np.fmin.reduce(x)), float(np.fmax.reduce(x))
+    return Basis(table, np.zeros(width, int), low, high - low or 1.0, step=1 / (4 * GRID)).centred(x, weights)

@@ -1,0 +1,57 @@
+"""Covariates as a complete numeric matrix, for the learners that are not additive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..inputs.covariates import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Feature k reads column ``source[k]``: its value, whether it equals ``level[k]``, or whether it is missing.
+
+    Each is clipped to its training range and standardised. An unknown value becomes zero, the average.
+    """
+
+    source: np.ndarray
+    level: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+
+    VALUE, MISSING = -1, -2
+
+    @classmethod
+    def learn(cls, table: Table) -> "Features":
+        numbers = table.levels == 0
+        pairs = [(column, cls.VALUE) for column in np.flatnonzero(numbers)]
+        pairs += [(column, cls.MISSING) for column in np.flatnonzero(numbers & np.isnan(table.values).any(axis=0))]
+        pairs += [(column, level) for column, count in enumerate(table.levels) for level in range(int(count == 2), count)]
+        source, level = np.array(pairs, int).reshape(-1, 2).T
+        raw = np.ma.masked_invalid(cls._raw(table.values[:: 1 + len(table.values) // 100_000], source, level))
+        low, high, mean, scale = (each.filled(0) for each in (raw.min(0), raw.max(0), raw.mean(0), raw.std(0)))
+        varies = np.flatnonzero(high > low)
+        # An order that depends on the data alone makes random draws of features ignore the order of the columns.
+        above = (raw > mean).filled(False)[:, varies]
+        varies = varies[np.lexsort([above.argmax(axis=0), above.sum(axis=0), *above[:64]])]
+        return cls(*(each[varies] for each in (source, level, low, high, mean, scale)))
+
+    @classmethod
+    def _raw(cls, values: np.ndarray, source: np.ndarray, level: np.ndarray) -> np.ndarray:
+        raw = values[:, source]
+        coded, marks = level >= 0, level == cls.MISSING
+        raw[:, coded] = np.where(np.isnan(raw[:, coded]), np.nan, raw[:, coded] == level[coded])
+        raw[:, marks] = np.isnan(raw[:, marks])
+        return raw
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        """(row, feature) float32, with at least one column."""
+        matrix = np.zeros((len(values), max(len(self.source), 1)), np.float32)
+        size = 1 + 2**19 // matrix.shape[1]
+        for start in range(0, len(values), size):
+            raw = self._raw(values[start : start + size], self.source, self.level)
+            raw = (raw.clip(self.low, self.high) - self.mean) / self.scale
+            matrix[start : start + size, : len(self.source)] = np.where(np.isnan(raw), 0, raw)
+        return matrix

@@ -1,0 +1,1 @@
+"""How kernels run: compiled stages, lanes, memory, devices and hosts. Nothing here knows any statistics."""

@@ -1,0 +1,78 @@
+"""The one place that decides sizes: padding buckets, column tiles, row chunks, lanes and caches."""
+
+import jax
+import numpy as np
+import psutil
+
+FLOAT = 4
+# On a CPU a tile's basis should stay near the cache; an accelerator wants few, large tiles.
+CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**22, 2**31
+# What may be kept between passes on a CPU, where rebuilding a tile costs little more than reading it.
+CPU_CACHE_BYTES = 2**29
+CHUNK_BYTES = 2**26
+# NumPy gets through a design of this many values in a small part of the time that XLA would take to compile for it.
+SMALL_DESIGN = 2**21
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def free_bytes() -> int:
+    """Memory that kernels may still use."""
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else psutil.virtual_memory().available
+
+
+def require(size: float, what: str, remedy: str) -> None:
+    """Refuse work that cannot fit, before allocating it."""
+    if size > CHUNK_BYTES and size > (free := free_bytes()):
+        raise ValueError(f"{what} needs {size / 1e9:.1f} GB and {free / 1e9:.1f} GB is free. {remedy}")
+
+
+def bucket(size: int, least: int = 64, steps: int = 4) -> int:
+    """Round up to one of ``steps`` sizes in each doubling, so that nearby sizes share compiled code."""
+    size = int(size)
+    grain = max(2 ** (max(size - 1, 1).bit_length() - 1) // steps, 1)
+    return max(-(-size // grain) * grain, least)
+
+
+def pad(array: np.ndarray, size: int, axis: int = 0, value: float = 0, dtype: type | None = None) -> np.ndarray:
+    """A contiguous copy of ``array``, lengthened to ``size`` along ``axis``."""
+    shape = list(array.shape)
+    shape[axis] = size
+    padded = np.empty(shape, dtype or array.dtype)
+    lengthwise = padded.swapaxes(0, axis)
+    lengthwise[: array.shape[axis]] = array.swapaxes(0, axis)
+    lengthwise[array.shape[axis] :] = value
+    return padded
+
+
+def tile_columns(rows: int, width: int) -> int:
+    """How many covariates go in a tile when each expands to ``width`` columns."""
+    column = rows * width * FLOAT
+    require(6 * column, "One covariate's block", "Lower df, or use fewer rows, arms or factor levels.")
+    if not on_cpu():
+        return bucket(min(ACCELERATOR_TILE_BYTES, free_bytes() // 32) // column // 2 + 1, least=1, steps=1)
+    # Tall tiles still take several columns, or every product would be bound by reading its other operand.
+    return max(CPU_TILE_BYTES // column, min(16, CHUNK_BYTES // column), 1)
+
+
+def cache_bytes() -> int:
+    """How much of the expanded design may stay on the device between passes."""
+    return min(CPU_CACHE_BYTES, free_bytes() // 4) if on_cpu() else free_bytes() // 2
+
+
+def chunk_rows(width: int) -> int:
+    """How many rows of ``width`` floats to handle at once."""
+    return max(CHUNK_BYTES // (FLOAT * max(width, 1)), 1)
+
+
+def lanes_that_fit(lane_bytes: float, most: int = 256) -> int:
+    """How many lanes may be in flight together."""
+    return int(np.clip(free_bytes() // (4 * max(lane_bytes, 1)), 1, most))
+
+
+def fits_in_flight(rows: int, columns: int) -> int:
+    """How many whole fits may run together. Each holds its bases, bootstrap draws and a smoother's design."""
+    return lanes_that_fit(FLOAT * rows * (16 * columns + 2048))

@@ -1,0 +1,253 @@
+"""Which covariates change the treatment's effect."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from .blocks.candidates import Candidates
+from .blocks.path import PathOptions
+from .estimator import EffectEstimator, Training
+from .fitting import penalised, selection
+from .fitting.correlates import close_correlates
+from .fitting.nuisances import Nuisances, fit_nuisances
+from .inputs import options
+from .inputs.covariates import Table
+from .inputs.study import Study, read_study
+from .kernels.backfit import SOLVERS
+from .kernels.contrasts import coding
+from .kernels.penalties import PENALTIES
+from .learners import additive
+from .learners.curves import Curves
+from .learners.smoother import Smoother
+from .runtime import lanes
+from .task import Task, deal
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """The options as they were at ``fit``, with what later work needs of it."""
+
+    df: int
+    alpha: float
+    raw: bool
+    early_stop: bool
+    path: PathOptions
+    keep: np.ndarray
+    level: float | None = None
+    """The cross-validated lambda, on the task's scale."""
+
+    def candidates(self, study: Study, raw: bool | None = None) -> Candidates:
+        raw = self.raw if raw is None else raw
+        return Candidates(study.covariates, study.weights, self.df, raw=raw, contrasts=study.n_arms - 1)
+
+
+def _refit(table: Table, task: Task, plan: _Plan) -> Smoother:
+    return additive.effect_smoother(table, np.arange(len(table.levels)), task, linear=plan.df == 1)
+
+
+class ModifierSelector(EffectEstimator):
+    """Park et al.'s sparse additive model for treatment-effect modifiers.
+
+    The effect is a sum of curves, one for each selected covariate. The penalised form minimises
+    ``mean_i w_i M(y_i - g_i - sum_j Z_ij b_j) + lambda * sum_j sqrt(rank_j) ||b_j||``, where Z_j is covariate j's
+    splines times the treatment contrasts, made orthonormal, and g the main effect.
+
+    Parameters
+    ----------
+    selection : ``"calibrated"`` holds the chance of any false modifier near ``alpha`` and refits what it selects.
+        ``"cv"`` and ``"cv1se"`` give the paper's penalised fit at the cross-validated lambda.
+    keep : modifiers that stay in, unpenalised and outside ``alpha``.
+    df : the splines for each covariate; 1 is linear.
+    penalty, lambdas, lambda_min_ratio, early_stop, solver, tol : the penalised path. ``lambdas`` is a count or the
+        values; ``tol`` bounds the relative duality gap.
+    assignment, main_effect, loss, reference, maximize, cv, random_state, progress : see docs/api.md.
+    """
+
+    def __init__(
+        self,
+        *,
+        selection: str = "calibrated",
+        alpha: float = 0.05,
+        keep: Any = (),
+        penalty: str = "lasso",
+        df: int = 4,
+        lambdas: Any = 50,
+        lambda_min_ratio: float = 0.01,
+        early_stop: bool = True,
+        solver: str = "accelerated",
+        tol: float = 3e-3,
+        assignment: Any = "auto",
+        main_effect: Any = "auto",
+        loss: str = "auto",
+        reference: Any = None,
+        maximize: bool = True,
+        cv: int = 10,
+        random_state: int | None = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.selection = selection
+        self.alpha = alpha
+        self.keep = keep
+        self.penalty = penalty
+        self.df = df
+        self.lambdas = lambdas
+        self.lambda_min_ratio = lambda_min_ratio
+        self.early_stop = early_stop
+        self.solver = solver
+        self.tol = tol
+        self.assignment = assignment
+        self.main_effect = main_effect
+        self.loss = loss
+        self.reference = reference
+        self.maximize = maximize
+        self.cv = cv
+        self.random_state = random_state
+        self.progress = progress
+
+    def _check_options(self) -> _Plan:
+        options.one_of("selection", self.selection, ("calibrated", "cv", "cv1se"))
+        options.one_of("penalty", self.penalty, PENALTIES)
+        options.one_of("solver", self.solver, SOLVERS)
+        options.one_of("early_stop", self.early_stop, (True, False))
+        options.between("alpha", self.alpha, 0.001, 1, "[)")
+        options.between("lambda_min_ratio", self.lambda_min_ratio, 0, 1)
+        options.between("tol", self.tol, 0, 1)
+        options.whole("df", self.df, 1, 32)
+        lambdas = self.lambdas
+        if np.ndim(lambdas) == 0:
+            options.whole("lambdas", lambdas, 1)
+        else:
+            for value in np.ravel(lambdas).tolist() or [lambdas]:
+                options.between("lambdas", value, 0, np.inf)
+            lambdas = np.unique(np.asarray(lambdas, float))[::-1]
+        path = PathOptions(self.penalty, self.solver, lambdas, self.lambda_min_ratio, self.tol)
+        raw = self.selection != "calibrated" or self.df == 1
+        return _Plan(self.df, self.alpha, raw, self.early_stop, path, np.zeros(0, int))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any,
+        adjust: Any = None,
+        strata: Any = None,
+        propensity: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Select the modifiers and fit their curves. docs/api.md describes the study's keywords."""
+        plan, recipe = self._check_options(), self._recipe(by_arm=False)
+        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
+        study = read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords)
+        plan = replace(plan, keep=study.covariates.schema.locate(self.keep, "keep"))
+        with lanes.working(self.progress):
+            candidates = plan.candidates(study)
+            nuisances = fit_nuisances(study, recipe, None if plan.raw or plan.df < 3 else candidates, plan.keep)
+            plan = replace(plan, path=penalised.in_task_units(plan.path, nuisances.base, nuisances.scale))
+            finish = self._fit_calibrated if self.selection == "calibrated" else self._fit_penalised
+            return finish(nuisances, candidates, plan)
+
+    def _fit_calibrated(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
+        task = nuisances.task()
+        columns, p_value = selection.select(candidates, task, plan.keep, plan.alpha)
+        table = nuisances.study.covariates.table(columns)
+        smoother, refit_task = _refit(table, task, plan), task
+        if len(columns):
+            first = smoother.fit(task, additive.UPDATES // 2)
+            nuisances = nuisances.sharpened(task.target - task.residual(first.held_out - first.curves.coef[0]))
+            refit_task = nuisances.task()
+        curves, held_out, _ = smoother.fit(refit_task, additive.UPDATES // 2 if len(columns) else 4, covariance=True)
+
+        varying = (held_out - curves.coef[0]) @ coding(nuisances.study.n_arms).T
+        means = nuisances.means + (varying - (nuisances.propensity * varying).sum(axis=1, keepdims=True)) * bool(len(columns))
+        method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
+        self._keep(nuisances, columns, table, task, curves, means=means, method=method, extra=plan)
+        self._deferred |= {"band": curves, "p_value": p_value, "keep": plan.keep}
+        return self
+
+    def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
+        task, one_se = nuisances.task(), self.selection == "cv1se"
+        step, record = penalised.cross_validate(
+            candidates, task, plan.path, plan.keep, nuisances.scale, one_se=one_se, early_stop=plan.early_stop
+        )
+        columns = np.union1d(step.active, plan.keep)
+        table = nuisances.study.covariates.table(columns)
+        curves = penalised.curves(step, columns, table, task, plan.df)
+        method = f"group {self.penalty} at the cross-validated lambda, which does not control false modifiers"
+        plan = replace(plan, level=step.level)
+        self._keep(nuisances, columns, table, task, curves, means=nuisances.means, method=method, extra=plan)
+        self._deferred |= {"path": record, "keep": plan.keep}
+        return self
+
+    def _fit_band(self, training: Training) -> Curves:
+        # A penalised fit is biased on purpose, so its intervals come from a refit of the same covariates.
+        return _refit(training.table, training.task, training.extra).fit(training.task, additive.UPDATES, covariance=True).curves
+
+    def _path(self) -> penalised.PathRecord:
+        def trace(training: Training) -> penalised.PathRecord:
+            plan, selected = training.extra, len(self._frame.columns)
+            until = 2 * selected + 10 if plan.early_stop else np.inf
+            return penalised.trace(plan.candidates(training.study), training.task, plan.path, plan.keep, self._result.scale, until=until)
+
+        return self._later("path", trace)
+
+    @property
+    def selected_(self) -> list:
+        """The modifiers' names, or their positions in a plain array."""
+        self._check_fitted()
+        return [self._frame.schema.label(column) for column in self._frame.columns]
+
+    @property
+    def heterogeneity_pvalue_(self) -> float:
+        """The wild-bootstrap test that no covariate modifies the effect, beyond those in ``keep``."""
+
+        def test(training: Training) -> float:
+            plan = training.extra
+            return selection.select(plan.candidates(training.study, raw=plan.df == 1), training.task, plan.keep, plan.alpha).p_value
+
+        return self._later("p_value", test)
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        """A row for each lambda of the penalised path."""
+        return pd.DataFrame(self._path().table)
+
+    def components(self, X: Any, arm: Any = None, versus: Any = None) -> pd.DataFrame:
+        """Each modifier's centred share of the effect. Their sum is ``predict`` less a constant."""
+        direction, (values, index) = self._direction(arm, versus), self._read(X)
+        curves: Any = self._result.model
+        parts = np.array([curves.component(term, x) @ direction for term, x in enumerate(values.T)])
+        return pd.DataFrame(parts.reshape(-1, len(values)).T, index, self._frame.schema.labels[self._frame.columns])
+
+    def stability(self, n_resamples: int = 100) -> pd.Series:
+        """How often each covariate is selected on a random half of the rows, largest first."""
+        options.whole("n_resamples", n_resamples, 1)
+        training = self._rows("stability")
+        study, task, plan = training.study, training.task, training.extra
+        rng = task.rng("stability")
+        splits = [deal(study.arm, study.clusters, 2, rng) for _ in range(0, n_resamples, 2)]
+        halves = np.array([split == side for split in splits for side in (0, 1)][:n_resamples])
+        with lanes.working(self.progress):
+            candidates = plan.candidates(study)
+            if plan.level is None:
+                picks = selection.picks_on_halves(candidates, task, plan.keep, plan.alpha, halves)
+            else:
+                picks = penalised.picks_on_halves(candidates, task, plan.path, plan.keep, plan.level, halves)
+        shares = pd.Series(np.bincount(picks, minlength=candidates.count) / n_resamples, self._frame.schema.labels, name="stability")
+        return shares.sort_values(ascending=False, kind="stable")
+
+    def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
+        schema, columns, kept = self._frame.schema, self._frame.columns, self._deferred["keep"]
+        close = self._later("correlates", lambda rows: close_correlates(rows.study, columns, rows.table, self._result.model))  # type: ignore[arg-type]
+        remarks = {c: f"hard to tell from {options.some(map(schema.label, others))}" for c, others in close.items() if others}
+        remarks |= {column: "kept by request" for column in kept}
+        others = " other" if len(kept) else ""
+        lines = [f"Test that no{others} covariate modifies the effect: p = {self.heterogeneity_pvalue_:.3g}."]
+        return lines + ["No modifier was selected, so everyone is given the average effect."] * (not len(columns)), remarks
+
+    def _finish(self) -> None:
+        super()._finish()
+        self._path()

@@ -1,0 +1,123 @@
+"""Summaries, as text and as notebook HTML."""
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .fitted import Frame
+from .fitting.nuisances import Nuisances
+from .inputs.options import some
+
+WIDTH, MOST_ROWS = 100, 10
+_ESTIMATES = {
+    "squared": "squared, which estimates the mean effect",
+    "huber": "Huber, which estimates a shift in location: the mean effect if errors are symmetric or alike in all arms",
+    "lad": "LAD, which estimates a shift in the median: the mean effect if errors are symmetric or alike in all arms",
+}
+
+
+def number(value: float) -> str:
+    return f"{value:.4g}" if abs(value) < 1e4 or abs(value) >= 1e9 else f"{value:.0f}"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A title and headed sections, each a list of paragraphs and tables."""
+
+    title: str
+    sections: dict[str, list[str | pd.DataFrame]]
+
+    def __repr__(self) -> str:
+        lines = [self.title]
+        for heading, parts in self.sections.items():
+            lines += ["", heading]
+            for part in parts:
+                text = textwrap.fill(part, WIDTH - 2) if isinstance(part, str) else _table_text(part)
+                lines.append(textwrap.indent(text, "  "))
+        return "\n".join(lines)
+
+    def __contains__(self, text: str) -> bool:
+        return text in " ".join(repr(self).split())
+
+    def _repr_html_(self) -> str:
+        parts = [f"<h3>{html.escape(self.title)}</h3>"]
+        for heading, section in self.sections.items():
+            parts.append(f"<h4>{html.escape(heading)}</h4>")
+            for part in section:
+                is_text = isinstance(part, str)
+                parts.append(f"<p>{html.escape(part)}</p>" if is_text else _cells(part).to_html(index=False, border=0))
+        # Notebooks typeset text between dollar signs, but not across elements.
+        body = "\n".join(parts).replace("$", "<span>$</span>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _cells(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(object).map(lambda cell: number(cell) if isinstance(cell, float) else str(cell))
+
+
+def _table_text(table: pd.DataFrame) -> str:
+    cells = _cells(table)
+    columns = []
+    for name in table:
+        width = max(map(len, [name, *cells[name]]))
+        align = str.rjust if pd.api.types.is_numeric_dtype(table[name]) else str.ljust
+        columns.append([align(cell, width) for cell in [name, *cells[name]]])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """What a summary says of the training data. It holds counts and ranges, and no row."""
+
+    method: str
+    loss: str
+    assignment: str
+    counts: np.ndarray
+    overlap: np.ndarray
+    """(arm, 2): the least and the greatest propensity."""
+    clusters: int
+    clipped: int
+    capped: int
+
+
+def describe(nuisances: Nuisances, method: str) -> Facts:
+    study, propensity = nuisances.study, nuisances.propensity
+    return Facts(
+        method=method,
+        loss=nuisances.base.loss,
+        assignment=nuisances.assignment,
+        counts=np.bincount(study.arm),
+        overlap=np.column_stack([propensity.min(axis=0), propensity.max(axis=0)]),
+        clusters=0 if study.clusters is None else int(study.clusters.max()) + 1,
+        clipped=nuisances.clipped,
+        capped=len(nuisances.capped),
+    )
+
+
+def study_sections(frame: Frame, facts: Facts, capped: Any) -> dict[str, list]:
+    order = frame.arms.order
+    ranges = [" to ".join(dict.fromkeys(f"{limit:.2f}" for limit in facts.overlap[code])) for code in order]
+    arms = pd.DataFrame({"arm": [str(frame.arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges})
+    assignment = f"Assignment: {facts.assignment}." + f" {facts.clipped} rows were clipped." * bool(facts.clipped)
+    outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if frame.maximize else 'Smaller'} is better."]
+    if facts.capped:
+        where = "" if capped is None else f", in row{'s' * (facts.capped > 1)} {some(capped)}"
+        outcome.append(f"Gross errors capped: {facts.capped}{where}. Check the data; the results describe the capped outcome.")
+    return {"Arms": [arms, assignment], "Outcome": outcome}
+
+
+def model_summary(
+    name: str, frame: Frame, facts: Facts, effects: pd.DataFrame, lines: list[str], modifiers: list[tuple], capped: Any
+) -> Summary:
+    clusters = f" in {facts.clusters:,} clusters" if facts.clusters else ""
+    title = f"{name}: {facts.counts.sum():,} rows{clusters}, {len(frame.schema.labels):,} covariates"
+    table = pd.DataFrame([(str(c), round(s, 3), note) for c, s, note in modifiers], columns=["covariate", "share", "note"])
+    table = table if table["note"].any() else table.drop(columns="note")
+    found: list = [f"Method: {facts.method}.", *lines, *([table[:MOST_ROWS]] if len(table) else [])]
+    found += [f"{len(table) - MOST_ROWS} more are in importances_."] * (len(table) > MOST_ROWS)
+    effects = effects.reset_index().astype({"arm": str, "versus": str})
+    return Summary(title, study_sections(frame, facts, capped) | {"Average effects, with 95% intervals": [effects], "Modifiers": found})

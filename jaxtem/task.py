@@ -1,0 +1,125 @@
+"""The one objective that every method becomes, and how its rows are split and redrawn."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .kernels import losses
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Minimise ``sum_i weights_i * M(target_i - multipliers_i . f(x_i))``. Learners see nothing else of a method.
+
+    The target is on a standardised scale. A row of weight zero is predicted but not fitted.
+    """
+
+    target: np.ndarray
+    multipliers: np.ndarray
+    weights: np.ndarray
+    loss: str
+    folds: np.ndarray
+    clusters: np.ndarray | None
+    seed: int
+    joint: bool = False
+    """Whether the first multiplier is a column of ones that carries a main effect, as in Q-learning."""
+
+    @property
+    def n_folds(self) -> int:
+        return int(self.folds.max()) + 1
+
+    @property
+    def spread(self) -> np.ndarray:
+        """Each row's squared multipliers: how much its noise matters."""
+        return np.einsum("ij,ij->i", self.multipliers, self.multipliers)
+
+    def but(self, **changes: Any) -> "Task":
+        return replace(self, **changes)
+
+    def take(self, rows: np.ndarray) -> "Task":
+        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays)
+
+    def residual(self, predictions: np.ndarray) -> np.ndarray:
+        return self.target - np.einsum("ij,ij->i", self.multipliers, predictions)
+
+    def after(self, predictions: np.ndarray) -> "Task":
+        """What is left for a second learner."""
+        return self.but(target=self.residual(predictions))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return generator(self.seed, purpose)
+
+    def fold_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """(fold, row) weights of the training rows and of the held-out rows."""
+        held_out = self.folds == np.arange(self.n_folds)[:, None]
+        return self.weights * ~held_out, self.weights * held_out
+
+    def bootstrap_weights(self, count: int) -> np.ndarray:
+        """(resample, row) weights, with clusters drawn whole."""
+        units = np.arange(len(self.target)) if self.clusters is None else self.clusters
+        size, rng = units.max() + 1, self.rng("bootstrap")
+        return np.array([self.weights * np.bincount(rng.integers(size, size=size), minlength=size)[units] for _ in range(count)])
+
+    def constant(self) -> np.ndarray:
+        """The best constant f, by reweighted least squares."""
+        weights = self.weights
+        for _ in range(1 if self.loss == "squared" else 10):
+            weighted = self.multipliers.T * weights
+            coef = np.linalg.lstsq(weighted @ self.multipliers, weighted @ self.target)[0]
+            residual = self.target - self.multipliers @ coef
+            weights = self.weights * losses.reweight(residual, self.judging_cutoff(residual))
+        return coef
+
+    def out_of_fold(self, models: list, values: np.ndarray) -> np.ndarray:
+        """Each row's prediction by the model of its own fold, which did not see it."""
+        predictions = np.empty(self.multipliers.shape)
+        for fold, model in enumerate(models):
+            predictions[self.folds == fold] = model.predict(values[self.folds == fold])
+        return predictions
+
+    def judging_cutoff(self, residual: np.ndarray) -> float:
+        """A Huber threshold for comparing fits whose residuals are about this large."""
+        return losses.LOSSES[self.loss].newton_threshold * robust_scale(residual[self.weights > 0])
+
+    def best_of(self, held_out: list[np.ndarray]) -> int:
+        """Which of several out-of-fold predictions has the least loss."""
+        cutoff = min(self.judging_cutoff(self.residual(predictions)) for predictions in held_out)
+        return int(np.argmin([self.weights @ losses.value(self.residual(each), cutoff) for each in held_out]))
+
+
+def generator(seed: int, purpose: str) -> np.random.Generator:
+    """A stream of its own for each use of a seed."""
+    return np.random.default_rng([seed, *purpose.encode()])
+
+
+def robust_scale(residual: np.ndarray) -> float:
+    """``1.4826 median|r|``, floored so that a point mass at zero cannot make it vanish."""
+    size = np.abs(residual)
+    return max(losses.MAD_TO_SD * float(np.median(size)), 0.02 * float(size.mean()), 1e-6)
+
+
+def deal(classes: np.ndarray, clusters: np.ndarray | None, hands: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal the rows at random into ``hands``, evenly within each class and keeping clusters whole."""
+    if clusters is not None:
+        return deal(classes[np.unique(clusters, return_index=True)[1]], None, hands, rng)[clusters]
+    shuffled = rng.permutation(len(classes))
+    dealt = np.empty(len(classes), int)
+    dealt[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(classes)) % hands
+    return dealt
+
+
+def group_sums(values: np.ndarray, groups: np.ndarray | None, size: int | None = None) -> np.ndarray:
+    """Sum the rows of ``values`` within groups. With none, each row is its own."""
+    if groups is None:
+        return values
+    shape = (size or groups.max() + 1, len(groups))
+    return sparse.csc_array((np.ones(len(groups), values.dtype), groups, np.arange(len(groups) + 1)), shape) @ values
+
+
+def group_means(values: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """For each row, the weighted mean of ``values`` (row, column) in its group. With none, the overall mean."""
+    groups = np.zeros(len(weights), int) if groups is None else groups
+    return (group_sums(values * weights[:, None], groups) / np.bincount(groups, weights)[:, None])[groups]

@@ -1,0 +1,131 @@
+"""Backfitting by group soft-thresholding, for one lane.
+
+Minimises ``sum_i w_i M(y_i - sum_j Z[:, j, i] . b_j) + sum_j level_j ||b_j||`` with M a Huber loss.
+A group of level zero is unpenalised.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from . import losses
+from .penalties import soft_threshold
+
+# The curvature estimate falls a little after each good step, since the active blocks are far better
+# conditioned than the whole design.
+RELAX = 0.95
+# Among correlated blocks, one that enters grows far beyond its gradient's excess over the level.
+ENTRY = 100.0
+# A warm start can have a small gap and still lack a block that is about to enter.
+MIN_ITERATIONS = 4
+
+
+class Problem(NamedTuple):
+    design: Float[Array, "width group row"]
+    by_row: Float[Array, "row width*group"]
+    target: Float[Array, "row"]
+    weights: Float[Array, "row"]
+    threshold: Float[Array, ""]
+
+    def fitted(self, coef: Float[Array, "width group"]) -> Float[Array, "row"]:
+        return self.by_row @ coef.ravel()
+
+    def score(self, fitted: Float[Array, "row"]) -> Float[Array, "row"]:
+        return self.weights * losses.score(self.target - fitted, self.threshold)
+
+    def descent(self, score: Float[Array, "row"]) -> Float[Array, "width group"]:
+        """The loss's negative gradient."""
+        return (self.design.reshape(-1, score.size) @ score).reshape(self.design.shape[:2])
+
+    def loss(self, fitted: Float[Array, "row"]) -> Float[Array, ""]:
+        return self.weights @ losses.value(self.target - fitted, self.threshold)
+
+
+class Point(NamedTuple):
+    """Coefficients with their fitted values. Both are linear, so extrapolating costs no matrix product."""
+
+    coef: Float[Array, "width group"]
+    fitted: Float[Array, "row"]
+
+    def beyond(self, earlier: "Point", share: Float[Array, ""]) -> "Point":
+        return Point(*(now + share * (now - before) for now, before in zip(self, earlier, strict=True)))
+
+
+class State(NamedTuple):
+    point: Point
+    previous: Point
+    curvature: Float[Array, ""]
+    streak: Float[Array, ""]
+    gap: Float[Array, ""]
+    iterations: Int[Array, ""]
+
+
+def relative_gap(problem: Problem, level: Float[Array, "group"], point: Point, descent: Array) -> Float[Array, ""]:
+    """The duality gap over the objective, with each block confined to a ball a little larger than its norm.
+
+    The ball keeps the gap finite for unpenalised blocks, which the usual rescaled dual point cannot.
+    """
+    norm = jnp.linalg.norm(point.coef, axis=0)
+    excess = (jnp.linalg.norm(descent, axis=0) - level).clip(min=0)
+    radius = 2 * norm + ENTRY * excess
+    gap = jnp.sum(level * norm - jnp.sum(point.coef * descent, axis=0) + radius * excess)
+    return gap / (problem.loss(point.fitted) + level @ norm).clip(min=1e-12)
+
+
+def accelerated(problem: Problem, level: Float[Array, "group"], state: State) -> State:
+    """Update all blocks at once, with momentum, an adaptive step and restarts."""
+    ahead = state.point.beyond(state.previous, state.streak / (state.streak + 1))
+    score = problem.score(ahead.fitted)
+    descent = problem.descent(score)
+    coef = soft_threshold(ahead.coef + descent / state.curvature, level / state.curvature)
+    moved = Point(coef, problem.fitted(coef))
+
+    step = coef - ahead.coef
+    met = (score - problem.score(moved.fitted)) @ (moved.fitted - ahead.fitted) / (jnp.sum(step**2) + 1e-12)
+    safe = met <= state.curvature
+    onward = jnp.sum(step * (coef - state.point.coef)) >= 0
+    return State(
+        point=Point(*(jnp.where(safe, new, old) for new, old in zip(moved, state.point, strict=True))),
+        previous=Point(*(jnp.where(safe, new, old) for new, old in zip(state.point, state.previous, strict=True))),
+        curvature=jnp.where(safe, jnp.maximum(RELAX * state.curvature, met), 1.2 * met).clip(min=1e-4),
+        streak=jnp.where(safe, jnp.where(onward, state.streak + 1, 0), state.streak),
+        gap=jnp.where(safe, relative_gap(problem, level, ahead, descent), jnp.inf),
+        iterations=state.iterations + 1,
+    )
+
+
+def cyclic(problem: Problem, level: Float[Array, "group"], state: State) -> State:
+    """Sweep over the blocks in turn. For an orthonormal block this is Park's ``[1 - lambda / ||f||]_+ f``."""
+
+    def update(fitted: Array, group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        block, coef, block_level = group
+        weights = problem.weights * losses.reweight(problem.target - fitted, problem.threshold)
+        bound = jnp.abs((block * weights) @ block.T).sum(axis=1).max().clip(min=1e-12)
+        new = soft_threshold(coef + block @ problem.score(fitted) / bound, block_level / bound)
+        return fitted + (new - coef) @ block, new
+
+    _, coef = lax.scan(update, state.point.fitted, (problem.design.swapaxes(0, 1), state.point.coef.T, level))
+    point = Point(coef.T, problem.fitted(coef.T))
+    gap = relative_gap(problem, level, point, problem.descent(problem.score(point.fitted)))
+    return state._replace(point=point, gap=gap, iterations=state.iterations + 1)
+
+
+SOLVERS = {"accelerated": accelerated, "cyclic": cyclic}
+
+
+def solve(
+    problem: Problem, level: Array, start: Point, curvature: Array, tol: Array, max_iterations: Array, solver: str
+) -> State:
+    """Iterate from ``start`` until the relative gap is below ``tol``; the state's ``gap`` says whether it was."""
+    zero = jnp.zeros_like(curvature)
+
+    def unfinished(state: State) -> Array:
+        return ((state.gap > tol) | (state.iterations < MIN_ITERATIONS)) & (state.iterations < max_iterations)
+
+    return lax.while_loop(
+        unfinished,
+        lambda state: SOLVERS[solver](problem, level, state),
+        State(start, start, curvature, zero, zero + jnp.inf, jnp.int32(0)),
+    )

@@ -1,0 +1,142 @@
+"""Spline and indicator bases for a tile of covariates, and their orthonormal blocks.
+
+These functions use the array API alone. They run under ``jit``, and on NumPy arrays too small to repay compilation.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+# Ranks are interpolated between these quantiles, which are closer in the tails to tame skewed covariates.
+RANK_LEVELS = (0.0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
+RAW_LEVELS = (0.0, 1.0)
+# A direction with less than this share of its block's variance is rounding error in float32.
+RANK_TOLERANCE = 2e-5
+
+
+def quantiles(tile: Float[Array, "group row"], *, levels: tuple[float, ...]) -> Float[Array, "group knot"]:
+    """The order statistics nearest to ``levels``, ignoring NaN; zeros for a column with no values."""
+    xp = tile.__array_namespace__()
+    ordered = xp.sort(tile, axis=1, stable=False)
+    last = xp.count_nonzero(ordered == ordered, axis=1)[:, None] - 1
+    positions = xp.round(last.clip(min=0) * xp.asarray(levels, dtype=xp.float32)).astype(xp.int32)
+    return xp.where(last < 0, 0, xp.take_along_axis(ordered, positions, axis=1))
+
+
+def unit_scale(
+    tile: Float[Array, "group row"], knots: Float[Array, "group knot"], levels: tuple[float, ...]
+) -> Float[Array, "group row"]:
+    """The piecewise-linear map that takes each knot to its level. Tied knots take the middle of their levels."""
+    middle = (knots[:, 1:] + knots[:, :-1]) / 2
+    slope = 1 / (knots[:, 1:] - knots[:, :-1]).clip(min=1e-30)
+    unit: Any = 0.5
+    for k in range(len(levels) - 1):
+        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[:, k, None]) * slope[:, k, None]).clip(-0.5, 0.5)
+    return unit
+
+
+def splines(unit: Float[Array, "*row"], df: int) -> list[Float[Array, "*row"]]:
+    """``df`` functions that, with a constant, span the cubic splines on even knots in [0, 1].
+
+    Legendre polynomials come first, so ``df=1`` is linear; each interior knot adds its B-spline.
+    """
+    t = 2 * unit - 1
+    columns = [t, 1.5 * t * t - 0.5, (2.5 * t * t - 1.5) * t][:df]
+    for knot in range(1, df - 2):
+        near = (2 - abs(unit * (df - 2) - knot)).clip(min=0)
+        nearer = (near - 1).clip(min=0)
+        bump = near * near * near - 4 * nearer * nearer * nearer
+        # A lone B-spline is nearly a parabola. Removing that part keeps the block well conditioned.
+        columns.append(4 * bump + 8.5 * columns[1] - 11 if df == 4 else bump / 2)
+    return columns
+
+
+def _centred(columns: Float[Array, "group width row"], weights: Float[Array, "row"]) -> Float[Array, "group width row"]:
+    # Subtracting a row first makes a constant column exactly zero.
+    columns = columns - columns[:, :, :1]
+    return columns - (columns.reshape(-1, weights.size) @ weights).reshape(*columns.shape[:2], 1)
+
+
+def spline_columns(unit: Float[Array, "group row"], df: int, missing: bool) -> Float[Array, "group width row"]:
+    """The splines of each covariate. With ``missing`` they are zero at NaN, and a last column marks it."""
+    xp = unit.__array_namespace__()
+    columns = splines(unit, df)
+    if missing:
+        columns = [xp.where(xp.isnan(unit), 0, column) for column in columns] + [xp.isnan(unit).astype(unit.dtype)]
+    return xp.stack(columns, axis=1)
+
+
+def spline_basis(
+    tile: Float[Array, "group row"],
+    knots: Float[Array, "group knot"],
+    weights: Float[Array, "row"],
+    *,
+    levels: tuple[float, ...],
+    df: int,
+    missing: bool,
+) -> Float[Array, "group width row"]:
+    """Splines, centred under weights that sum to one."""
+    return _centred(spline_columns(unit_scale(tile, knots, levels), df, missing), weights)
+
+
+def indicator_basis(
+    codes: Float[Array, "group row"], weights: Float[Array, "row"], *, width: int
+) -> Float[Array, "group width row"]:
+    """Centred indicators of levels 1 to ``width``."""
+    xp = codes.__array_namespace__()
+    levels = xp.arange(1, width + 1, dtype=codes.dtype)
+    return _centred((codes[:, None, :] == levels[:, None]).astype(codes.dtype), weights)
+
+
+def interact(
+    basis: Float[Array, "group width row"], multipliers: Float[Array, "contrast row"]
+) -> Float[Array, "group width*contrast row"]:
+    """Every basis column times every multiplier. With treatment contrasts, Park's constraint holds by construction."""
+    return (basis[:, :, None, :] * multipliers).reshape(basis.shape[0], -1, basis.shape[2])
+
+
+def _repeat(count: int, step: Callable[[Any], Any], state: Any) -> Any:
+    if isinstance(state[0], np.ndarray):
+        for _ in range(count):
+            state = step(state)
+        return state
+    return lax.fori_loop(0, count, lambda _, state: step(state), state)
+
+
+def whitener(
+    gram: Float[Array, "group width width"], reference: Float[Array, "group width width"]
+) -> tuple[Float[Array, "group width width"], Float[Array, "group"]]:
+    """W such that ``W gram W'`` is a 0/1 diagonal, and its rank, by pivoted Gram-Schmidt.
+
+    Directions whose variance is negligible beside ``reference`` get a row of zeros.
+    """
+    xp = gram.__array_namespace__()
+    width = gram.shape[1]
+    eye = xp.eye(width, dtype=gram.dtype)[:, :, None]
+    floor = RANK_TOLERANCE * xp.max(reference, axis=(1, 2)) + 1e-20
+
+    def eliminate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        left, rows, done = state
+        variances = (left * eye).sum(axis=0)
+        largest = variances.max(axis=0)
+        pivot = (xp.arange(width)[:, None] == variances.argmax(axis=0)).astype(gram.dtype)[:, None]
+        pick = pivot * (largest > floor) / xp.sqrt(largest.clip(min=1e-20))
+        overlap, direction = (left * pick).sum(axis=0), (rows * pick).sum(axis=0)
+        return left - overlap[:, None] * overlap, rows - overlap[:, None] * direction, done + pivot * direction
+
+    left = gram.transpose(1, 2, 0)
+    done = _repeat(width, eliminate, (left, eye + xp.zeros_like(left), xp.zeros_like(left)))[2].transpose(2, 0, 1)
+    return done, (abs(done).max(axis=2) > 0).sum(axis=1).astype(gram.dtype)
+
+
+def orthonormal_blocks(
+    basis: Float[Array, "group width row"], multipliers: Float[Array, "contrast row"], weights: Float[Array, "row"]
+) -> tuple[Float[Array, "group width*contrast row"], Float[Array, "group out in"], Float[Array, "group"]]:
+    """Each covariate's whole block, orthonormal under ``weights``; the map that made it; and its rank."""
+    blocks = interact(basis, multipliers)
+    gram = (blocks * weights) @ blocks.swapaxes(1, 2)
+    transform, rank = whitener(gram, gram)
+    return transform @ blocks, transform, rank

@@ -1,0 +1,66 @@
+"""The losses, as one family: squared loss is Huber with an infinite threshold, LAD is Huber with a tiny one."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+MAD_TO_SD = 1.4826
+
+
+class Loss(NamedTuple):
+    """A member of the family. Thresholds are in robust standard deviations of the residuals."""
+
+    threshold: float
+    """For the path solver, which holds it fixed."""
+    newton_threshold: float
+    """For learners that take Newton steps, and so need enough rows inside it to estimate a curvature."""
+    degree: int
+    """Scaling the outcome by s scales the loss by ``s ** degree``."""
+
+
+LOSSES = {
+    "squared": Loss(float("inf"), float("inf"), 2),
+    "huber": Loss(1.0, 1.0, 2),
+    "lad": Loss(0.005, 0.1, 1),
+}
+
+
+def score(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+    """Huber's psi, the loss's derivative: ``clip(r, -threshold, threshold)``. NumPy arrays stay NumPy arrays."""
+    return residual.clip(-threshold, threshold)
+
+
+def value(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+    """``r^2 / 2`` inside the threshold, and its tangent outside."""
+    psi = score(residual, threshold)
+    return psi * (residual - psi / 2)
+
+
+def reweight(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+    """``psi(r) / r``: the curvature of the least parabola that lies above the loss and touches it at r."""
+    return 1 / (abs(residual) / threshold).clip(min=1)
+
+
+def curvature(
+    residual: Float[Array, "row"], weights: Float[Array, "row"], scale: Float[ArrayLike, ""], threshold: ArrayLike
+) -> Float[Array, ""]:
+    """The mean second derivative, ``P(|r| < threshold * scale)``.
+
+    Few rows lie inside a narrow threshold, so the count is taken over a wider band and scaled down.
+    """
+    shrink = (threshold / 0.6).clip(max=1.0)
+    inside = (weights * (abs(residual) <= scale * threshold / shrink)).sum() / weights.sum()
+    return inside.clip(min=0.1) * shrink
+
+
+def robust_scale(residual: Float[Array, "row"], weights: Float[Array, "row"]) -> Float[Array, ""]:
+    """``1.4826 median|r|``, weighted, for residuals of a standardised outcome. Bisection beats sorting under XLA."""
+    size, half = jnp.abs(residual), weights.sum() / 2
+
+    def narrow(step: int, log_median: Array) -> Array:
+        too_low = weights @ (size <= jnp.exp(log_median)) < half
+        return log_median + jnp.where(too_low, 4.0, -4.0) * 0.5**step
+
+    return MAD_TO_SD * jnp.exp(lax.fori_loop(0, 17, narrow, jnp.asarray(-1.0, size.dtype)))
