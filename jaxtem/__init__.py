@@ -1,3 +1,42 @@
+"""Treatment-effect modifiers, robust individual effects and honest treatment rules, on JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import designs, learners
 from .cate import RobustCATE
+from .evaluation import Evaluation, evaluate
+from .inputs.columns import Columns
+from .loading import load
+from .owl import OutcomeWeightedRule
+from .screening import screen
 from .selector import ModifierSelector
+from .simulation import selection_rates, simulate, summarize
+
+if TYPE_CHECKING:
+    from . import plots
+
+__version__ = "0.1.0"
+__all__ = [
+    "Columns",
+    "Evaluation",
+    "ModifierSelector",
+    "OutcomeWeightedRule",
+    "RobustCATE",
+    "designs",
+    "evaluate",
+    "learners",
+    "load",
+    "plots",
+    "screen",
+    "selection_rates",
+    "simulate",
+    "summarize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Matplotlib is slow to import, so the plots wait for their first use.
+    if name == "plots":
+        return import_module(f"{__name__}.plots")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,11 +11,10 @@ from .estimator import EffectEstimator, Training
 from .fitting.blend import Auto
 from .fitting.nuisances import METHODS, Nuisances, fit_nuisances
 from .inputs import options
-from .inputs.study import read_study
+from .inputs.study import Study
 from .learners import Additive, Boosting, Forest, Network
 from .learners.base import Band, Learner
 from .learners.foreign import Foreign
-from .runtime import lanes
 from .task import Task
 
 LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest": Forest, "network": Network}
@@ -70,8 +69,9 @@ class RobustCATE(EffectEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def _check_learner(self) -> Learner | None:
+    def _check_options(self) -> Learner | None:
         """None stands for the blend, which needs the nuisances."""
+        self._recipe()
         options.one_of("method", self.method, (*METHODS, "q"))
         if hasattr(self.learner, "fit") and not isinstance(self.learner, type):
             learner = clone(self.learner) if isinstance(self.learner, Learner) else Foreign(clone(self.learner))
@@ -85,34 +85,18 @@ class RobustCATE(EffectEstimator):
         learner.check()
         return learner
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        treatment: Any,
-        adjust: Any = None,
-        strata: Any = None,
-        propensity: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        """Fit the effect. docs/api.md describes the study's keywords."""
-        learner, recipe = self._check_learner(), self._recipe(by_arm=True)
-        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
-        study = read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords)
-        with lanes.working(self.progress):
-            nuisances = fit_nuisances(study, recipe)
-            task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method)
-            columns = _promising(nuisances, task, (learner or Auto).most_columns)
-            table = study.covariates.table(columns)
-            if learner is None:
-                # The arms' models can predict for new rows only if they read nothing but X.
-                arms = nuisances.outcome.models if study.adjust is None else None
-                learner = Auto(arms, np.searchsorted(columns, nuisances.columns), nuisances.outcome.means)
-            fit = learner.fit(table, task)
+    def _fit_study(self, study: Study) -> Self:
+        learner, nuisances = self._check_options(), fit_nuisances(study, self._recipe(by_arm=True))
+        task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method)
+        columns = _promising(nuisances, task, (learner or Auto).most_columns)
+        table = study.covariates.table(columns)
+        if learner is None:
+            # The arms' models can predict for new rows only if they read nothing but X.
+            arms = nuisances.outcome.models if study.adjust is None else None
+            learner = Auto(arms, np.searchsorted(columns, nuisances.columns), nuisances.outcome.means)
+        fit = learner.fit(table, task)
         name = type(getattr(learner, "regressor", learner)).__name__
-        method = f"{self.method.upper()}-learning with the {name} learner"
+        method = f"{self.method!r} of Li et al., with the {name} learner"
         return self._keep(nuisances, columns, table, task, fit.model, means=nuisances.means, method=method, extra=(learner, fit))
 
     def _fit_band(self, training: Training) -> Band:

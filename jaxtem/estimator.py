@@ -49,13 +49,10 @@ class Training:
 class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
     __metadata_request__score = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
 
-    assignment: Any
-    main_effect: Any
     loss: str
-    cv: int
     _result: Effect
 
-    def _recipe(self, by_arm: bool) -> Recipe:
+    def _recipe(self, by_arm: bool = False) -> Recipe:
         return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common(), by_arm)
 
     def _keep(
@@ -63,7 +60,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
     ) -> Self:
         """Store a finished fit. Nothing before this point has touched the estimator."""
         study, scores = nuisances.study, averages.aipw_scores(nuisances, means)
-        effect = Effect(model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method))
+        effect = Effect(model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss))
         training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra)
         return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
 

@@ -13,7 +13,7 @@ from . import storage
 from .inputs import options
 from .inputs.arms import Arms
 from .inputs.covariates import Schema, read_rows
-from .inputs.study import KEYWORDS
+from .inputs.study import KEYWORDS, Study, read_study
 from .runtime import lanes
 
 
@@ -30,6 +30,10 @@ class Frame:
 class FittedEstimator(BaseEstimator, ABC):
     __metadata_request__fit = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
 
+    assignment: Any
+    main_effect: Any
+    cv: int
+    reference: Any
     maximize: bool
     random_state: int | None
     progress: bool | str
@@ -37,6 +41,43 @@ class FittedEstimator(BaseEstimator, ABC):
     def _check_common(self) -> int:
         options.one_of("maximize", self.maximize, (True, False))
         return options.check_run(self.random_state, self.progress)
+
+    @abstractmethod
+    def _check_options(self) -> Any:
+        """Refuse invalid options, before any data is read."""
+
+    @abstractmethod
+    def _fit_study(self, study: Study) -> Self:
+        """The method's steps. The estimator changes only in the last, so a failed fit leaves it as it was."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any,
+        adjust: Any = None,
+        strata: Any = None,
+        propensity: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit to a study.
+
+        Parameters
+        ----------
+        X, y : covariates and outcome.
+        treatment : each row's arm, with any labels.
+        adjust : further covariates for the propensity and outcome models alone.
+        strata : blocks within which the arms were assigned.
+        propensity : known probabilities, by arm label; with two numeric arms, a vector for the larger label.
+        sample_weight : sampling weights, on any scale.
+        groups : clusters, which folds, resamples and standard errors keep whole.
+        """
+        self._check_options()
+        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
+        with lanes.working(self.progress):
+            return self._fit_study(read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords))
 
     def _adopt(self, frame: Frame, result: Any, training: Any = None, deferred: dict | None = None) -> Self:
         self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}

@@ -14,7 +14,7 @@ from .fitting.correlates import close_correlates
 from .fitting.nuisances import Nuisances, fit_nuisances
 from .inputs import options
 from .inputs.covariates import Table
-from .inputs.study import Study, read_study
+from .inputs.study import Study
 from .kernels.backfit import SOLVERS
 from .kernels.contrasts import coding
 from .kernels.penalties import PENALTIES
@@ -107,6 +107,7 @@ class ModifierSelector(EffectEstimator):
         self.progress = progress
 
     def _check_options(self) -> _Plan:
+        self._recipe()
         options.one_of("selection", self.selection, ("calibrated", "cv", "cv1se"))
         options.one_of("penalty", self.penalty, PENALTIES)
         options.one_of("solver", self.solver, SOLVERS)
@@ -126,29 +127,14 @@ class ModifierSelector(EffectEstimator):
         raw = self.selection != "calibrated" or self.df == 1
         return _Plan(self.df, self.alpha, raw, self.early_stop, path, np.zeros(0, int))
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        treatment: Any,
-        adjust: Any = None,
-        strata: Any = None,
-        propensity: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        """Select the modifiers and fit their curves. docs/api.md describes the study's keywords."""
-        plan, recipe = self._check_options(), self._recipe(by_arm=False)
-        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
-        study = read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords)
+    def _fit_study(self, study: Study) -> Self:
+        plan, recipe = self._check_options(), self._recipe()
         plan = replace(plan, keep=study.covariates.schema.locate(self.keep, "keep"))
-        with lanes.working(self.progress):
-            candidates = plan.candidates(study)
-            nuisances = fit_nuisances(study, recipe, None if plan.raw or plan.df < 3 else candidates, plan.keep)
-            plan = replace(plan, path=penalised.in_task_units(plan.path, nuisances.base, nuisances.scale))
-            finish = self._fit_calibrated if self.selection == "calibrated" else self._fit_penalised
-            return finish(nuisances, candidates, plan)
+        candidates = plan.candidates(study)
+        nuisances = fit_nuisances(study, recipe, None if plan.raw or plan.df < 3 else candidates, plan.keep)
+        plan = replace(plan, path=penalised.in_task_units(plan.path, nuisances.base, nuisances.scale))
+        finish = self._fit_calibrated if self.selection == "calibrated" else self._fit_penalised
+        return finish(nuisances, candidates, plan)
 
     def _fit_calibrated(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
         task = nuisances.task()
@@ -246,7 +232,7 @@ class ModifierSelector(EffectEstimator):
         remarks |= {column: "kept by request" for column in kept}
         others = " other" if len(kept) else ""
         lines = [f"Test that no{others} covariate modifies the effect: p = {self.heterogeneity_pvalue_:.3g}."]
-        return lines + ["No modifier was selected, so everyone is given the average effect."] * (not len(columns)), remarks
+        return lines + ["No modifier was selected, so the predicted effect is the same for everyone."] * (not len(columns)), remarks
 
     def _finish(self) -> None:
         super()._finish()

@@ -10,6 +10,7 @@ import pandas as pd
 
 from .fitted import Frame
 from .fitting.nuisances import Nuisances
+from .inputs.arms import Arms
 from .inputs.options import some
 
 WIDTH, MOST_ROWS = 100, 10
@@ -84,11 +85,11 @@ class Facts:
     capped: int
 
 
-def describe(nuisances: Nuisances, method: str) -> Facts:
+def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
     study, propensity = nuisances.study, nuisances.propensity
     return Facts(
         method=method,
-        loss=nuisances.base.loss,
+        loss=loss,
         assignment=nuisances.assignment,
         counts=np.bincount(study.arm),
         overlap=np.column_stack([propensity.min(axis=0), propensity.max(axis=0)]),
@@ -98,16 +99,16 @@ def describe(nuisances: Nuisances, method: str) -> Facts:
     )
 
 
-def study_sections(frame: Frame, facts: Facts, capped: Any) -> dict[str, list]:
-    order = frame.arms.order
+def study_sections(arms: Arms, maximize: bool, facts: Facts, capped: Any) -> dict[str, list]:
+    order = arms.order
     ranges = [" to ".join(dict.fromkeys(f"{limit:.2f}" for limit in facts.overlap[code])) for code in order]
-    arms = pd.DataFrame({"arm": [str(frame.arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges})
+    table = pd.DataFrame({"arm": [str(arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges})
     assignment = f"Assignment: {facts.assignment}." + f" {facts.clipped} rows were clipped." * bool(facts.clipped)
-    outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if frame.maximize else 'Smaller'} is better."]
+    outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if maximize else 'Smaller'} is better."]
     if facts.capped:
         where = "" if capped is None else f", in row{'s' * (facts.capped > 1)} {some(capped)}"
         outcome.append(f"Gross errors capped: {facts.capped}{where}. Check the data; the results describe the capped outcome.")
-    return {"Arms": [arms, assignment], "Outcome": outcome}
+    return {"Arms": [table, assignment], "Outcome": outcome}
 
 
 def model_summary(
@@ -120,4 +121,4 @@ def model_summary(
     found: list = [f"Method: {facts.method}.", *lines, *([table[:MOST_ROWS]] if len(table) else [])]
     found += [f"{len(table) - MOST_ROWS} more are in importances_."] * (len(table) > MOST_ROWS)
     effects = effects.reset_index().astype({"arm": str, "versus": str})
-    return Summary(title, study_sections(frame, facts, capped) | {"Average effects, with 95% intervals": [effects], "Modifiers": found})
+    return Summary(title, study_sections(frame.arms, frame.maximize, facts, capped) | {"Average effects, with 95% intervals": [effects], "Modifiers": found})

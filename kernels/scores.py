@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float
+import jax
+from jaxtyping import Array, Float, Int
 
 from .basis import interact, whitener
 
@@ -44,12 +45,12 @@ def marginal(
     basis: Float[Array, "group width row"],
     scores: Float[Array, "contrast row"],
     root_weights: Float[Array, "row"],
-    pooling: Float[Array, "row cluster"] | None,
+    clusters: Int[Array, "row"] | None,
 ) -> tuple[Float[Array, "group"], Float[Array, "group"]]:
     """The smaller of the model-based and the sandwich statistic for ``E[u B] = 0``, with its degrees of freedom.
 
     ``scores`` holds u, weighted and whitened so that ``||W B u||^2`` is the model-based statistic when W whitens
-    B under ``root_weights``. ``pooling`` marks each row's cluster.
+    B under ``root_weights``. Pooling by ``clusters`` needs JAX arrays.
     """
     weighted = basis * root_weights
     gram = weighted @ weighted.swapaxes(1, 2)
@@ -58,7 +59,8 @@ def marginal(
     model_based = ((transform @ total) ** 2).sum(axis=(1, 2))
 
     terms = interact(basis, scores)
-    terms = terms if pooling is None else _project(terms, pooling)
+    if clusters is not None:
+        terms = jax.ops.segment_sum(terms.transpose(2, 0, 1), clusters, len(clusters)).transpose(1, 2, 0)
     meat = terms @ terms.swapaxes(1, 2)
     sandwich = ((whitener(meat, meat)[0] @ total.reshape(len(total), -1, 1)) ** 2).sum(axis=(1, 2))
     return model_based.clip(max=sandwich), rank * len(scores)

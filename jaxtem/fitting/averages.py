@@ -30,10 +30,11 @@ class Means:
 
     @classmethod
     def of(cls, scores: np.ndarray, study: Study, rows: np.ndarray | slice = slice(None)) -> "Means":
+        """``scores`` belong to these ``rows`` of the study."""
         weights = study.weights[rows] / study.weights[rows].sum()
-        estimate = weights @ scores[rows]
+        estimate = weights @ scores
         clusters = None if study.clusters is None else pd.factorize(study.clusters[rows])[0]
-        influence = group_sums((scores[rows] - estimate) * weights[:, None], clusters)
+        influence = group_sums((scores - estimate) * weights[:, None], clusters)
         if len(influence) < 2:
             return cls(estimate, np.full((len(estimate),) * 2, np.nan), 1)
         # Each stratum's own mean was taken out of the residuals, which costs a degree of freedom.

@@ -204,7 +204,9 @@ def fit_nuisances(
     chances, clipped = (chances, 0) if chances is shares else propensity.clip(study, chances, shares)
 
     def choose(residual: np.ndarray) -> str:
-        return outliers.choose_loss(y, residual, study.arm) if recipe.loss == "auto" else recipe.loss
+        if recipe.loss != "auto":
+            return recipe.loss
+        return outliers.choose_loss(y, residual, study.arm, (study.received - chances)[:, 1:] * study.weights[:, None])
 
     if recipe.main_effect is None:
         fitted = outcome.by_arm_means(study, within, choose)

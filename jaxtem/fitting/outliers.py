@@ -5,6 +5,7 @@ A robust loss estimates a shift in location. That is the mean effect only when t
 """
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ..kernels import losses
 from ..task import robust_scale
@@ -15,7 +16,7 @@ LEAST_ORDINARY = 15
 # An outcome with this share of its rows at one value is a mixture, whose location is not its mean.
 POINT_MASS = 0.2
 # Huber is taken when it would be this much more efficient. For normal errors the ratio is 0.90.
-EFFICIENCY = 1.1
+LEAST_GAIN = 1.1
 # Tails count as uneven at this z score, or when one side has this much more than half of their mass.
 SKEW_Z, SKEW_SHARE = 3.2, 0.6
 
@@ -49,13 +50,18 @@ def _is_skewed(residual: np.ndarray, by_share: bool) -> bool:
     return abs(tails.sum()) > SKEW_Z * noise or (by_share and abs(tails.sum()) > SKEW_SHARE * abs(tails).sum())
 
 
-def choose_loss(y: np.ndarray, residual: np.ndarray, arm: np.ndarray) -> str:
+def choose_loss(y: np.ndarray, residual: np.ndarray, arm: np.ndarray, multipliers: np.ndarray) -> str:
+    """``multipliers`` are the weighted treatment contrasts, by which the two losses' average effects are compared."""
     if np.unique(y, return_counts=True)[1].max() > POINT_MASS * len(y):
         return "squared"
-    by_arm = [residual[arm == code] - np.median(residual[arm == code]) for code in range(arm.max() + 1)]
-    pooled = np.concatenate(by_arm)
-    scale = robust_scale(pooled)
-    huber_variance = np.mean(losses.score(pooled, scale) ** 2) / np.mean(abs(pooled) <= scale) ** 2
-    if pooled.var() <= EFFICIENCY * huber_variance:
+    codes = range(arm.max() + 1)
+    residual = residual - np.array([np.median(residual[arm == code]) for code in codes])[arm]
+    scale = robust_scale(residual)
+    huber = losses.score(residual, scale) / np.mean(abs(residual) <= scale)
+    gain = residual.var() / max(huber.var(), 1e-30)
+    if gain <= LEAST_GAIN or _is_skewed(residual, True) or any(_is_skewed(residual[arm == code], False) for code in codes):
         return "squared"
-    return "squared" if _is_skewed(pooled, True) or any(_is_skewed(each, False) for each in by_arm) else "huber"
+    lost = multipliers * (residual - huber - np.mean(residual - huber))[:, None]
+    p_value = chdtrc(lost.shape[1], lost.sum(axis=0) @ np.linalg.pinv(lost.T @ lost) @ lost.sum(axis=0))
+    # The more Huber gains, the stronger the evidence must be that it changes the average effect.
+    return "squared" if p_value < 0.1 / gain**3 else "huber"

@@ -1,5 +1,6 @@
 """A validated study: what every estimator and function starts from."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..runtime import hosts, memory
-from . import vectors
+from . import frames, vectors
 from .arms import Arms
 from .covariates import Covariates, read_covariates
 
@@ -136,3 +137,16 @@ def read_study(
         kept=kept,
         given=rows,
     )
+
+
+def usable_columns(X: Any) -> Any:
+    """A frame without the columns that could not be covariates as they stand."""
+    frame = frames.to_pandas(X)
+    if not isinstance(frame, pd.DataFrame):
+        return X
+    usable = np.array([frames.is_number_dtype(dtype) for dtype in frame.dtypes])
+    for column in np.flatnonzero(~usable):
+        with contextlib.suppress(TypeError, ValueError):
+            read_covariates(frame.iloc[:, [column]])
+            usable[column] = True
+    return frame.loc[:, usable] if usable.any() else pd.DataFrame({"constant": 0}, frame.index)

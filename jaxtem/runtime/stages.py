@@ -17,6 +17,8 @@ def _compiler_options() -> dict[str, Any]:
         return {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
     # Left to fuse reductions as well, the CPU's library calls cost more to enter than small reductions take.
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    # Higher levels unroll small reductions whole, and then take up to ten seconds to compile one stage.
+    options["xla_backend_optimization_level"] = 1
     if jax.__version_info__ < (0, 11):
         # The older emitters, gone from later releases, compile in half the time.
         options["xla_cpu_use_fusion_emitters"] = False

@@ -1,0 +1,155 @@
+"""Outcome-weighted learning: a treatment rule as a weighted classifier."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from .fitted import FittedEstimator, Frame
+from .fitting.nuisances import Recipe, fit_nuisances
+from .inputs import options
+from .inputs.covariates import Table
+from .inputs.study import Study, read_study
+from .learners.curves import Curves
+from .learners.features import Features
+from .runtime import lanes, memory
+from .selector import ModifierSelector
+from .task import Task
+
+COSTS, WIDTHS = (0.25, 1.0, 4.0, 16.0), (0.05, 0.25, 1.0)
+# An SVM's time grows with the square of its rows at least.
+MOST_ROWS, MOST_TUNING_ROWS, MOST_COLUMNS = 20_000, 1500, 4096
+
+
+def _gaussian(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
+    return np.exp(-gamma * ((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T))
+
+
+def _inputs(encoder: Features | Curves, values: np.ndarray) -> np.ndarray:
+    if isinstance(encoder, Features):
+        return encoder.transform(values).astype(np.float64)
+    return np.hstack([np.zeros((len(values), 1)), *(encoder.component(term, x) for term, x in enumerate(values.T))])
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """A Gaussian-kernel SVM whose decision is positive where the second arm has the larger outcome."""
+
+    encoder: Features | Curves
+    support: np.ndarray
+    dual: np.ndarray
+    intercept: float
+    gamma: float
+
+    def decide(self, values: np.ndarray) -> np.ndarray:
+        pieces = np.array_split(_inputs(self.encoder, values), 1 + len(values) // memory.chunk_rows(16 * len(self.dual)))
+        return np.concatenate([_gaussian(piece, self.support, self.gamma) @ self.dual for piece in pieces]) + self.intercept
+
+
+def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.ndarray, task: Task) -> Machine:
+    """``advantage`` is each row's evidence for the second arm: its sign is the label and its size the weight."""
+    from sklearn.svm import SVC
+
+    label, weight, variance = advantage > 0, abs(advantage) / abs(advantage).mean(), inputs.var(axis=0).sum()
+    rows = np.arange(0, len(label), 1 + len(label) // (MOST_TUNING_ROWS + 1))
+    tests = [task.folds[rows] == fold for fold in np.unique(task.folds[rows])]
+    if variance < 1e-12 or any(np.ptp(label[rows[~test]].astype(int)) == 0 for test in tests):
+        return Machine(encoder, inputs[:0], np.zeros(0), float(advantage.mean()), 1.0)
+
+    def held_out_values(width: float) -> list[float]:
+        kernel, values = _gaussian(inputs[rows], inputs[rows], width / variance), np.zeros(len(COSTS))
+        for test in tests:
+            train, among, across = rows[~test], kernel[np.ix_(~test, ~test)], kernel[np.ix_(test, ~test)]
+            for at, cost in enumerate(COSTS):
+                machine = SVC(C=cost, kernel="precomputed").fit(among, label[train], sample_weight=weight[train])
+                values[at] += advantage[rows[test]] @ machine.predict(across)
+        return list(values)
+
+    width, cost = np.unravel_index(np.argmax(lanes.run(held_out_values, WIDTHS, together=False)), (len(WIDTHS), len(COSTS)))
+    gamma = float(WIDTHS[width] / variance)
+    machine = SVC(C=COSTS[cost], gamma=gamma).fit(inputs, label, sample_weight=weight)
+    return Machine(encoder, machine.support_vectors_, machine.dual_coef_[0], float(machine.intercept_[0]), gamma)
+
+
+class OutcomeWeightedRule(FittedEstimator):
+    """Outcome-weighted learning for two arms, with a Gaussian kernel tuned by the cross-validated value.
+
+    Each row is weighted by its residual from the main effect, over its propensity. A negative residual counts for
+    the other arm.
+
+    Parameters
+    ----------
+    features : ``"all"`` covariates; the ``"selected"`` modifiers, which is Park's OWL (FS); or their fitted curves,
+        ``"transformed"``, which is OWL (FT).
+    selector : the ``ModifierSelector`` behind the last two. By default it has this rule's options.
+    assignment, main_effect, reference, maximize, cv, random_state, progress : see docs/api.md.
+    """
+
+    _result: Machine
+
+    def __init__(
+        self,
+        features: str = "all",
+        *,
+        selector: ModifierSelector | None = None,
+        assignment: Any = "auto",
+        main_effect: Any = "auto",
+        reference: Any = None,
+        maximize: bool = True,
+        cv: int = 5,
+        random_state: int | None = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.features = features
+        self.selector = selector
+        self.assignment = assignment
+        self.main_effect = main_effect
+        self.reference = reference
+        self.maximize = maximize
+        self.cv = cv
+        self.random_state = random_state
+        self.progress = progress
+
+    def _check_options(self) -> Recipe:
+        options.one_of("features", self.features, ("all", "selected", "transformed"))
+        if not isinstance(self.selector, ModifierSelector | None):
+            raise TypeError(f"selector must be a ModifierSelector or None, not {type(self.selector).__name__}.")
+        return Recipe(self.assignment, self.main_effect, "auto", self.cv, self._check_common())
+
+    def _check_size(self, study: Study) -> None:
+        rows, columns = study.covariates.shape
+        if study.n_arms != 2:
+            raise ValueError(f"OutcomeWeightedRule compares two arms, and treatment has {study.arms.listing}. Use ModifierSelector.")
+        if rows > MOST_ROWS:
+            raise ValueError(f"OutcomeWeightedRule takes at most {MOST_ROWS} rows, and X has {rows}. Use RobustCATE.")
+        if self.features == "all" and columns > MOST_COLUMNS:
+            raise ValueError(f"features='all' takes at most {MOST_COLUMNS} columns, and X has {columns}. Use 'transformed'.")
+
+    def _encode(self, study: Study, recipe: Recipe) -> tuple[np.ndarray, Table, Features | Curves]:
+        columns = np.arange(study.covariates.shape[1])
+        if self.features != "all":
+            default = ModifierSelector(assignment=self.assignment, main_effect=self.main_effect, random_state=recipe.seed)
+            selector = clone(self.selector or default)._fit_study(study)
+            columns = selector._frame.columns
+        table = study.covariates.table(columns)
+        if self.features != "transformed":
+            return columns, table, Features.learn(table)
+        curves = selector._result.model
+        return columns, table, Curves(curves.columns, curves.bases, curves.coef)
+
+    def _fit_study(self, study: Study) -> Self:
+        recipe = self._check_options()
+        self._check_size(study)
+        nuisances = fit_nuisances(study, recipe)
+        task = nuisances.task("mcm-ea")
+        columns, table, encoder = self._encode(study, recipe)
+        advantage = task.weights * task.target * (2 * study.arm - 1)
+        machine = _fit_machine(encoder, _inputs(encoder, table.values), advantage, task)
+        return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), machine)
+
+    def _benefit(self, values: np.ndarray) -> np.ndarray:
+        return self._result.decide(values)[:, None] * [-1, 1]
+
+    def _finish(self) -> None:
+        """Nothing waits for a request."""

@@ -1,0 +1,83 @@
+"""A test of every covariate, one at a time, with control of the false discovery rate."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .blocks.candidates import Candidates, Tile
+from .blocks.projection import Projection
+from .blocks.search import Evidence
+from .fitting.nuisances import Recipe, fit_nuisances
+from .inputs import options
+from .inputs.study import read_study
+from .kernels import scores
+from .runtime import lanes, memory
+from .runtime.stages import Stage
+from .task import Task
+
+_marginal = Stage(scores.marginal)
+
+
+def _evidence(candidates: Candidates, task: Task, keep: np.ndarray) -> Evidence:
+    kept = candidates.blocks(keep, task.multipliers, task.weights)
+    fit = Projection(task, [block.values for block in kept.values()])
+    u = (task.weights * fit.score)[:, None] * task.multipliers
+    variances, axes = np.linalg.eigh(u.T @ u / (task.weights @ task.weights) * len(u) / (len(u) - 1))
+    whitened = u @ axes / np.sqrt(variances.clip(min=1e-12))
+    clusters = None if task.clusters is None else memory.pad(task.clusters, candidates.rows, dtype=np.int32)
+    arrays = candidates.shared(candidates.padded(whitened.T, axis=1), candidates.padded(task.weights), clusters)
+
+    def test(_: Tile, basis: Any) -> Any:
+        return candidates.call(_marginal, basis, *arrays) if clusters is None else _marginal(basis, *arrays)
+
+    results = candidates.sweep(test, "Screening")
+    statistic = candidates.collect(results, 0)
+    statistic[keep] = 0
+    return Evidence(statistic, candidates.collect(results, 1))
+
+
+def screen(
+    X: Any,
+    y: Any,
+    *,
+    treatment: Any,
+    fdr: float = 0.05,
+    keep: Any = (),
+    adjust: Any = None,
+    strata: Any = None,
+    propensity: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    df: int = 4,
+    assignment: Any = "auto",
+    main_effect: Any = "auto",
+    loss: str = "auto",
+    cv: int = 5,
+    random_state: int | None = 0,
+    progress: bool | str = "auto",
+) -> pd.DataFrame:
+    """Test whether the effect varies with each covariate, linearly or not.
+
+    With u the treatment contrasts times the residual and B a covariate's rank splines, the statistic is the smaller
+    of ``(n - 1) R^2`` from regressing u on B and its sandwich form. It is referred to chi-square.
+
+    ``keep`` names modifiers whose effect is removed first, such as ancestry components; they are not tested.
+    Returns ``statistic``, ``p_value``, Benjamini and Hochberg's ``q_value`` and ``selected``, in the order of X.
+    """
+    from scipy.stats import false_discovery_control
+
+    options.between("fdr", fdr, 0, 1)
+    options.whole("df", df, 1, 32)
+    recipe = Recipe(assignment, main_effect, loss, cv, options.check_run(random_state, progress))
+    keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
+    study = read_study(X, y, treatment=treatment, groups=groups, **keywords)
+    kept = study.covariates.schema.locate(keep, "keep")
+    with lanes.working(progress):
+        candidates = Candidates(study.covariates, study.weights, df, contrasts=study.n_arms - 1)
+        nuisances = fit_nuisances(study, recipe, candidates if df >= 3 else None, kept)
+        evidence = _evidence(candidates, nuisances.task(), kept)
+    p_values = evidence.p_values
+    q_values = false_discovery_control(p_values)
+    columns = {"statistic": evidence.statistic, "p_value": p_values, "q_value": q_values, "selected": q_values <= fdr}
+    return pd.DataFrame(columns, study.covariates.schema.labels.rename("covariate"))
