@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .blocks.candidates import Candidates, Tile
+from .blocks.candidates import Candidates
 from .blocks.projection import Projection
 from .blocks.search import Evidence
 from .fitting.nuisances import Recipe, fit_nuisances
@@ -13,10 +13,8 @@ from .inputs import options
 from .inputs.study import read_study
 from .kernels import scores
 from .runtime import lanes, memory
-from .runtime.stages import Stage
 from .task import Task
 
-_marginal = Stage(scores.marginal)
 
 
 def _evidence(candidates: Candidates, task: Task, keep: np.ndarray) -> Evidence:
@@ -26,12 +24,8 @@ def _evidence(candidates: Candidates, task: Task, keep: np.ndarray) -> Evidence:
     variances, axes = np.linalg.eigh(u.T @ u / (task.weights @ task.weights) * len(u) / (len(u) - 1))
     whitened = u @ axes / np.sqrt(variances.clip(min=1e-12))
     clusters = None if task.clusters is None else memory.pad(task.clusters, candidates.rows, dtype=np.int32)
-    arrays = candidates.shared(candidates.padded(whitened.T, axis=1), candidates.padded(task.weights), clusters)
-
-    def test(_: Tile, basis: Any) -> Any:
-        return candidates.call(_marginal, basis, *arrays) if clusters is None else _marginal(basis, *arrays)
-
-    results = candidates.sweep(test, "Screening")
+    arrays = candidates.padded(whitened.T, axis=1), candidates.padded(task.weights), clusters
+    results = candidates.sweep(scores.marginal, *arrays, label="Screening", compiled=clusters is not None)
     statistic = candidates.collect(results, 0)
     statistic[keep] = 0
     return Evidence(statistic, candidates.collect(results, 1))

@@ -25,6 +25,7 @@ MIN_ITERATIONS = 4
 class Problem(NamedTuple):
     design: Float[Array, "width group row"]
     by_row: Float[Array, "row width*group"]
+    """The design transposed. XLA's products are up to four times faster with the summed axis last."""
     target: Float[Array, "row"]
     weights: Float[Array, "row"]
     threshold: Float[Array, ""]

@@ -4,8 +4,9 @@ These functions use the array API alone. They run under ``jit``, and on NumPy ar
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
@@ -17,78 +18,94 @@ RAW_LEVELS = (0.0, 1.0)
 RANK_TOLERANCE = 2e-5
 
 
-def quantiles(tile: Float[Array, "group row"], *, levels: tuple[float, ...]) -> Float[Array, "group knot"]:
-    """The order statistics nearest to ``levels``, ignoring NaN; zeros for a column with no values."""
+def quantiles(tile: Float[Array, "group row"], *, levels: tuple[float, ...]) -> tuple[Float[Array, "group knot"], Array]:
+    """The order statistics nearest to ``levels``, ignoring NaN, and whether there was any NaN."""
     xp = tile.__array_namespace__()
     ordered = xp.sort(tile, axis=1, stable=False)
-    last = xp.count_nonzero(ordered == ordered, axis=1)[:, None] - 1
+    missing = xp.isnan(ordered[:, -1]).any()
+    is_complete = isinstance(tile, np.ndarray) and not missing
+    last = np.full((len(tile), 1), tile.shape[1] - 1) if is_complete else (ordered == ordered).sum(1, keepdims=True) - 1
     positions = xp.round(last.clip(min=0) * xp.asarray(levels, dtype=xp.float32)).astype(xp.int32)
-    return xp.where(last < 0, 0, xp.take_along_axis(ordered, positions, axis=1))
+    return xp.where(last < 0, 0, xp.take_along_axis(ordered, positions, axis=1)), missing
 
 
 def unit_scale(
-    tile: Float[Array, "group row"], knots: Float[Array, "group knot"], levels: tuple[float, ...]
-) -> Float[Array, "group row"]:
+    tile: Float[Array, "*group row"], knots: Float[Array, "*group knot"], *, levels: tuple[float, ...]
+) -> Float[Array, "*group row"]:
     """The piecewise-linear map that takes each knot to its level. Tied knots take the middle of their levels."""
-    middle = (knots[:, 1:] + knots[:, :-1]) / 2
-    slope = 1 / (knots[:, 1:] - knots[:, :-1]).clip(min=1e-30)
+    middle = (knots[..., 1:] + knots[..., :-1]) / 2
+    slope = 1 / (knots[..., 1:] - knots[..., :-1]).clip(min=1e-30)
     unit: Any = 0.5
     for k in range(len(levels) - 1):
-        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[:, k, None]) * slope[:, k, None]).clip(-0.5, 0.5)
+        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[..., k, None]) * slope[..., k, None]).clip(-0.5, 0.5)
     return unit
 
 
-def splines(unit: Float[Array, "*row"], df: int) -> list[Float[Array, "*row"]]:
-    """``df`` functions that, with a constant, span the cubic splines on even knots in [0, 1].
-
-    Legendre polynomials come first, so ``df=1`` is linear; each interior knot adds its B-spline.
-    """
-    t = 2 * unit - 1
-    columns = [t, 1.5 * t * t - 0.5, (2.5 * t * t - 1.5) * t][:df]
-    for knot in range(1, df - 2):
-        near = (2 - abs(unit * (df - 2) - knot)).clip(min=0)
-        nearer = (near - 1).clip(min=0)
-        bump = near * near * near - 4 * nearer * nearer * nearer
-        # A lone B-spline is nearly a parabola. Removing that part keeps the block well conditioned.
-        columns.append(4 * bump + 8.5 * columns[1] - 11 if df == 4 else bump / 2)
-    return columns
-
-
-def _centred(columns: Float[Array, "group width row"], weights: Float[Array, "row"]) -> Float[Array, "group width row"]:
-    # Subtracting a row first makes a constant column exactly zero.
-    columns = columns - columns[:, :, :1]
-    return columns - (columns.reshape(-1, weights.size) @ weights).reshape(*columns.shape[:2], 1)
+def _recipe(df: int, missing: bool) -> Float[np.ndarray, "term width 1"]:
+    """For each column: a cubic's four coefficients, a B-spline's height and knot, and the value at NaN."""
+    legendre = [[0, 1, 0, 0, 0, 0, 0], [-0.5, 0, 1.5, 0, 0, 0, 0], [0, -1.5, 0, 2.5, 0, 0, 0]]
+    # A lone B-spline is nearly a parabola. Removing that part keeps its block well conditioned.
+    bumps = [[-15.25, 0, 12.75, 0, 4, 1, 0]] if df == 4 else [[0, 0, 0, 0, 0.5, knot, 0] for knot in range(1, df - 2)]
+    return np.array(legendre[:df] + bumps + [[0, 0, 0, 0, 0, 0, 1]] * missing, np.float32).T[:, :, None]
 
 
 def spline_columns(unit: Float[Array, "group row"], df: int, missing: bool) -> Float[Array, "group width row"]:
-    """The splines of each covariate. With ``missing`` they are zero at NaN, and a last column marks it."""
+    """``df`` functions that, with a constant, span the cubic splines on even knots in [0, 1].
+
+    Legendre polynomials come first, so ``df=1`` is linear; each interior knot adds its B-spline. With ``missing``
+    they are zero at NaN, and a last column marks it. One formula serves all, since XLA cannot vectorise a stack.
+    """
     xp = unit.__array_namespace__()
-    columns = splines(unit, df)
-    if missing:
-        columns = [xp.where(xp.isnan(unit), 0, column) for column in columns] + [xp.isnan(unit).astype(unit.dtype)]
-    return xp.stack(columns, axis=1)
+    a, b, c, d, height, knot, at_nan = _recipe(df, missing)
+    unit = unit[:, None, :]
+    t = 2 * unit - 1
+    columns = a + t * (b + t * (c + t * d))
+    if df > 3:
+        near = (2 - abs(unit * (df - 2) - (knot if df > 4 else 1))).clip(min=0)
+        nearer = (near - 1).clip(min=0)
+        columns = columns + height * (near * near * near - 4 * nearer * nearer * nearer)
+    return xp.where(xp.isnan(unit), at_nan, columns) if missing else columns
 
 
-def spline_basis(
-    tile: Float[Array, "group row"],
-    knots: Float[Array, "group knot"],
+class Expansion(NamedTuple):
+    """How a tile becomes a basis: ``df`` splines of unit values, or indicators of levels 1 to ``indicators``."""
+
+    df: int
+    missing: bool
+    indicators: int
+    centred: bool = True
+
+    def __call__(self, tile: Float[Array, "group row"], weights: Float[Array, "row"]) -> Float[Array, "group width row"]:
+        """``weights`` sum to one."""
+        if self.indicators:
+            columns = (tile[:, None, :] == np.arange(1, self.indicators + 1, dtype=np.float32)[:, None]).astype(tile.dtype)
+        else:
+            columns = spline_columns(tile, self.df, self.missing)
+        if not self.centred:
+            return columns
+        # Subtracting a row first makes a constant column exactly zero.
+        columns = columns - columns[:, :, :1]
+        return columns - (columns.reshape(-1, weights.size) @ weights).reshape(*columns.shape[:2], 1)
+
+
+def over_slices(
+    slices: Float[Array, "slice group row"],
+    beside: tuple[Array, ...],
     weights: Float[Array, "row"],
+    shared: tuple,
     *,
-    levels: tuple[float, ...],
-    df: int,
-    missing: bool,
-) -> Float[Array, "group width row"]:
-    """Splines, centred under weights that sum to one."""
-    return _centred(spline_columns(unit_scale(tile, knots, levels), df, missing), weights)
+    expansion: Expansion,
+    kernel: Callable,
+    options: tuple,
+) -> Any:
+    """``kernel(basis, *beside, *shared)`` for each slice of a tile, so that only one slice's basis exists at a time."""
 
+    def one(piece: tuple) -> Any:
+        return kernel(expansion(piece[0], weights), *piece[1:], *shared, **dict(options))
 
-def indicator_basis(
-    codes: Float[Array, "group row"], weights: Float[Array, "row"], *, width: int
-) -> Float[Array, "group width row"]:
-    """Centred indicators of levels 1 to ``width``."""
-    xp = codes.__array_namespace__()
-    levels = xp.arange(1, width + 1, dtype=codes.dtype)
-    return _centred((codes[:, None, :] == levels[:, None]).astype(codes.dtype), weights)
+    if isinstance(slices, np.ndarray):
+        return jax.tree.map(lambda *parts: np.stack(parts), *map(one, zip(slices, *beside, strict=True)))
+    return lax.map(one, (slices, *beside))
 
 
 def interact(

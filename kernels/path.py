@@ -85,6 +85,7 @@ def _solve_lane(
 
 def stretch(
     design: Float[Array, "width group row"],
+    by_row: Float[Array, "row width*group"],
     target: Float[Array, "row"],
     weights: Float[Array, "lane row"],
     held_out: Float[Array, "lane row"],
@@ -102,8 +103,6 @@ def stretch(
 
     Group j's level is ``lambda * factors[j]``. ``strides`` says how far to extrapolate each warm start along the path.
     """
-    # XLA's products are up to four times faster with the summed axis last, so both layouts are kept.
-    by_row = lax.optimization_barrier(design.reshape(-1, target.size).T)
     lane = partial(_solve_lane, design, by_row, target, settings, penalty, solver)
     over_folds = jax.vmap(lane, (None, None, 0, 0, 0))
 

@@ -70,7 +70,7 @@ def gradient_norms(
     basis: Float[Array, "group width row"],
     transform: Float[Array, "group out in"],
     probes: Float[Array, "row contrast*lane"],
-) -> Float[Array, "group"]:
+) -> tuple[Float[Array, "group"]]:
     """The largest norm over lanes of each orthonormal block's gradient: what a KKT check compares with its level."""
     gradient = transform @ _project(basis, probes).reshape(*transform.shape[:2], -1)
-    return (gradient**2).sum(axis=1).max(axis=1) ** 0.5
+    return ((gradient**2).sum(axis=1).max(axis=1) ** 0.5,)

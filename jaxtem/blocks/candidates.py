@@ -11,9 +11,8 @@ from ..kernels import basis as kernel
 from ..runtime import hosts, lanes, memory
 from ..runtime.stages import Stage, resident
 
-_quantiles = Stage(kernel.quantiles)
-_spline_basis = Stage(kernel.spline_basis, stay=True)
-_indicator_basis = Stage(kernel.indicator_basis, stay=True)
+_quantiles, _unit_scale = Stage(kernel.quantiles), Stage(kernel.unit_scale, stay=True)
+_over_slices = Stage(kernel.over_slices)
 
 
 class Block(NamedTuple):
@@ -28,10 +27,12 @@ class Tile:
     columns: np.ndarray
     indicators: int
     """The width of a tile of factors; zero for numbers."""
-    size: int
-    """The number of columns after padding."""
+    shape: tuple[int, int]
+    """(slice, covariate), after padding."""
     knots: np.ndarray | None = None
-    basis: Any = None
+    missing: bool = False
+    values: Any = None
+    """Unit values or factor codes, if they are kept between passes."""
 
 
 class Candidates:
@@ -55,80 +56,113 @@ class Candidates:
         self.rows = self.n if self._small else memory.bucket(self.n)
         self._weights = self.padded(weights / weights.sum())
         self._hosts = covariates.hosts
-        self._cached = memory.FLOAT * values / self._hosts <= memory.cache_bytes()
-        self._tiles = hosts.mine(lambda start, stop: self._plan(start, stop, contrasts), self.count, self._hosts)
+        self._cached = memory.FLOAT * self.rows * self.count / self._hosts <= memory.cache_bytes()
+        self._tiles = hosts.mine(lambda start, stop: self._plan(np.arange(start, stop), contrasts), self.count, self._hosts)
 
-    def _plan(self, start: int, stop: int, contrasts: int) -> list[Tile]:
+    def _plan(self, columns: np.ndarray, contrasts: int, compiled: bool = True) -> list[Tile]:
         tiles = []
-        for width in np.unique(self._indicators[start:stop]):
-            columns = start + np.flatnonzero(self._indicators[start:stop] == width)
-            most = memory.tile_columns(self.rows, int(width or self.df) * contrasts)
-            if self._small:
-                size = len(columns)
-            else:
-                size = min(most, memory.bucket(-(-len(columns) // -(-len(columns) // most)), least=1, steps=8))
-            tiles += [Tile(columns[at : at + size], int(width), size) for at in range(0, len(columns), size)]
+        for width in np.unique(self._indicators[columns]):
+            alike = columns[self._indicators[columns] == width]
+            slices, size = memory.tile_shape(self.rows, int(width or self.df) * contrasts)
+            if self._small or not compiled:
+                pieces = np.array_split(alike, -(-len(alike) // max(size, 128 * self._small)))
+                tiles += [Tile(piece, int(width), (1, len(piece))) for piece in pieces]
+                continue
+            size = min(size, memory.bucket(-(-len(alike) // -(-len(alike) // size)), least=1, steps=8))
+            shape = min(slices, memory.bucket(-(-len(alike) // size), least=1, steps=1)), size
+            starts = range(0, len(alike), shape[0] * size)
+            tiles += [Tile(alike[at : at + shape[0] * size], int(width), shape) for at in starts]
         return tiles
 
     def padded(self, array: np.ndarray, axis: int = 0) -> np.ndarray:
         """``array`` in float32, with a zero for each row of padding."""
         return memory.pad(array, self.rows, axis, dtype=np.float32)
 
-    def shared(self, *arrays: Any) -> Any:
-        """Arrays that every tile of a sweep will read."""
-        return arrays if self._small else resident(arrays)
-
-    def call(self, stage: Stage, *args: Any, **static: Any) -> Any:
-        """Run a kernel on a tile: compiled, or directly in NumPy if the whole design is small."""
-        return (stage.kernel if self._small else stage)(*args, **static)
-
-    def _build(self, tile: Tile, compiled: bool) -> Any:
+    def _load(self, tile: Tile, compiled: bool) -> Any:
+        """The tile's (slice, covariate, row) unit values or codes."""
+        if tile.values is not None:
+            return tile.values
         values = self.covariates.read(tile.columns)
         if values.dtype == np.float64 and not tile.indicators:
             # A typical value is removed first, so that a large offset does not use up float32's digits.
             anchor = np.sort(values[:, :9], axis=1)[:, min(4, self.n - 1)]
             anchor[np.isnan(anchor)] = np.fmin.reduce(values[np.isnan(anchor)], axis=1)
             values -= anchor[:, None]
-        padded = np.zeros((tile.size, self.rows), np.float32)
-        padded[: len(values), : self.n] = values
+        padded = memory.aligned((*tile.shape, self.rows))
+        flat = padded.reshape(-1, self.rows)[:, : self.n]
+        flat[: len(values)] = values
         if tile.indicators:
-            build = _indicator_basis if compiled else kernel.indicator_basis
-            return build(padded, self._weights, width=tile.indicators)
+            return padded
         if tile.knots is None:
             # XLA's sort is many times slower than NumPy's on a CPU.
             quantiles = _quantiles if compiled and not memory.on_cpu() else kernel.quantiles
-            tile.knots = quantiles(padded[:, : self.n], levels=self._levels)
-        options: dict[str, Any] = {"levels": self._levels, "df": self.df, "missing": bool(np.isnan(padded).any())}
+            knots, missing = quantiles(flat, levels=self._levels)
+            tile.knots, tile.missing = knots.reshape(*tile.shape, -1), bool(missing)
         with np.errstate(over="ignore"):
-            return (_spline_basis if compiled else kernel.spline_basis)(padded, tile.knots, self._weights, **options)
+            return (_unit_scale if compiled else kernel.unit_scale)(padded, tile.knots, levels=self._levels)
 
-    def sweep(self, function: Callable[[Tile, Any], Any], label: str | None = None) -> list[tuple[np.ndarray, Any]]:
-        """``(columns, function(tile, basis))`` for every tile of every host."""
+    def sweep(
+        self,
+        function: Callable,
+        *arrays: Any,
+        label: str | None = None,
+        beside: dict[int, Any] | None = None,
+        compiled: bool = False,
+        expansion: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> list[tuple[np.ndarray, Any]]:
+        """``function(basis, *arrays, **options)`` for every tile of every host, as (columns, results by slice).
+
+        ``beside`` gives each tile, by its first column, one more argument. ``expansion`` varies the basis.
+        A small design runs in NumPy, unless the function must be ``compiled``.
+        """
+        compiled = compiled or not self._small
+        shared = resident((self._weights, arrays)) if compiled else (self._weights, arrays)
+        static = {"kernel": function, "options": tuple(options.items())}
 
         def visit(tile: Tile) -> tuple[np.ndarray, Any]:
-            basis = self._build(tile, compiled=not self._small) if tile.basis is None else tile.basis
-            tile.basis = basis if self._cached else None
-            return tile.columns, function(tile, basis)
+            values = self._load(tile, compiled=not self._small)
+            tile.values = values if self._cached else None
+            expand = kernel.Expansion(self.df, tile.missing, tile.indicators)._replace(**expansion or {})
+            own = () if beside is None else (beside[tile.columns[0]],)
+            run = _over_slices if compiled else kernel.over_slices
+            return tile.columns, run(values, own, *shared, expansion=expand, **static)
 
-        def own(*_: int) -> list:
+        def own_tiles(*_: int) -> list:
             return lanes.run(visit, self._tiles, label=label, **lanes.for_tiles(self._small))
 
-        return [result for share in hosts.share(own, self.count, self._hosts) for result in share]
+        return [result for share in hosts.share(own_tiles, self.count, self._hosts) for result in share]
 
     def collect(self, results: list[tuple[np.ndarray, Any]], field: int) -> np.ndarray:
         """One field of a sweep's results, in the covariates' order."""
-        ordered = np.empty((self.count, *results[0][1][field].shape[1:]))
+        ordered = np.empty((self.count, *results[0][1][field].shape[2:]))
         for columns, result in results:
-            ordered[columns] = result[field][: len(columns)]
+            ordered[columns] = np.concatenate(result[field])[: len(columns)]
         return ordered
+
+    def _subset(self, columns: np.ndarray, contrasts: int) -> list[Tile]:
+        """Tiles of just these columns, cut from the kept values if there are any."""
+        tiles = self._plan(columns, contrasts, compiled=False)
+        if memory.on_cpu() and all(source.values is not None for source in self._tiles):
+            home = np.empty((2, self.count), int)
+            for number, source in enumerate(self._tiles):
+                home[:, source.columns] = np.broadcast_arrays(number, np.arange(len(source.columns)))
+            kept = [np.asarray(source.values).reshape(-1, self.rows) for source in self._tiles]
+            for tile in tiles:
+                tile.values = np.array([[kept[number][at] for number, at in home[:, tile.columns].T]])
+                tile.missing = bool(np.isnan(tile.values).any())
+        return tiles
 
     def blocks(self, columns: Any, multipliers: np.ndarray, weights: np.ndarray) -> dict[int, Block]:
         """The blocks of a few covariates times ``multipliers`` (row, contrast), orthonormal under ``weights``."""
         columns = np.asarray(columns, int)
+        if not len(columns):
+            return {}
         multipliers, weights = self.padded(multipliers.T, axis=1), self.padded(weights / weights.sum())
 
         def orthonormal(tile: Tile) -> dict[int, Block]:
-            basis = self._build(tile, compiled=False) if tile.basis is None else tile.basis
+            unit = self._load(tile, compiled=False)[0]
+            basis = kernel.Expansion(self.df, tile.missing, tile.indicators)(unit, self._weights)
             values, transform, _ = kernel.orthonormal_blocks(basis, multipliers, weights)
             live = transform.any(axis=2)
             return {
@@ -137,20 +171,8 @@ class Candidates:
             }
 
         def own(start: int, stop: int) -> list[dict[int, Block]]:
-            mine = np.sort(columns[(columns >= start) & (columns < stop)])
-            tiles, wanted = [], np.zeros(self.count, bool)
-            wanted[mine] = True
-            if len(self._tiles) <= 32:
-                for tile in self._tiles:
-                    if tile.basis is not None and (picks := np.flatnonzero(wanted[tile.columns])).size:
-                        tiles.append(Tile(tile.columns[picks], 0, len(picks), basis=np.asarray(tile.basis)[picks]))
-                        wanted[tile.columns] = False
-            for width in np.unique(self._indicators[mine]):
-                rest = mine[wanted[mine] & (self._indicators[mine] == width)]
-                size = memory.tile_columns(self.rows, int(width or self.df) * len(multipliers))
-                pieces = (rest[at : at + size] for at in range(0, len(rest), size))
-                tiles += [Tile(piece, int(width), len(piece)) for piece in pieces]
-            return lanes.run(orthonormal, tiles, together=False)
+            tiles = self._subset(np.sort(columns[(columns >= start) & (columns < stop)]), len(multipliers))
+            return lanes.run(orthonormal, tiles, together=False, width=1 if self._small else lanes.cores())
 
         found = {c: b for share in hosts.share(own, self.count, self._hosts) for tile in share for c, b in tile.items()}
         return {int(column): found[column] for column in columns}

@@ -6,16 +6,13 @@ import numpy as np
 
 from ..kernels import basis as basis_kernel
 from ..kernels import scores
-from ..runtime.stages import Stage
+from ..runtime import memory
 from ..task import Task
-from .candidates import Block, Candidates, Tile
+from .candidates import Block, Candidates
 
 
 def _whitening(basis: Any, multipliers: Any, weights: Any) -> Any:
     return basis_kernel.orthonormal_blocks(basis, multipliers, weights)[1:]
-
-
-_whiten, _gradient_norms = Stage(_whitening), Stage(scores.gradient_norms)
 
 
 class Dictionary(Protocol):
@@ -46,30 +43,21 @@ class Streamed:
 
     def __init__(self, candidates: Candidates, task: Task) -> None:
         self._candidates, self._task = candidates, task
-        self._transforms: dict[Tile, np.ndarray] = {}
-        self._built: dict[int, Block] = {}
-        self._multipliers = candidates.padded(task.multipliers)
-        arrays = candidates.shared(self._multipliers.T.copy(), candidates.padded(task.weights / task.weights.sum()))
-
-        def whiten(tile: Tile, basis: Any) -> tuple[np.ndarray]:
-            self._transforms[tile], rank = candidates.call(_whiten, basis, *arrays)
-            return (rank,)
-
-        self.ranks = candidates.collect(candidates.sweep(whiten), 0).astype(int)
+        self._multipliers, self._shares = candidates.padded(task.multipliers), candidates.padded(task.weights / task.weights.sum())
+        results = candidates.sweep(_whitening, self._multipliers.T.copy(), self._shares)
+        self._transforms = {columns[0]: transform for columns, (transform, _) in results}
+        self.ranks = candidates.collect(results, 1).astype(int)
 
     def blocks(self, groups: np.ndarray) -> dict[int, Block]:
-        new = [group for group in groups if group not in self._built]
-        built = self._built | self._candidates.blocks(new, self._task.multipliers, self._task.weights)
-        self._built = {group: built[group] for group in groups}
-        return self._built
+        return self._candidates.blocks(groups, self._task.multipliers, self._task.weights)
 
     def gradient_norms(self, score: np.ndarray) -> np.ndarray:
         candidates = self._candidates
-        probes = self._multipliers[:, :, None] * candidates.padded(score.T)[:, None, :]
-        (probes,) = candidates.shared(probes.reshape(candidates.rows, -1))
-        results = candidates.sweep(
-            lambda tile, basis: (candidates.call(_gradient_norms, basis, self._transforms[tile], probes),)
-        )
+        score = memory.pad(score, memory.lane_count(len(score)))
+        probes = (self._multipliers[:, :, None] * candidates.padded(score.T)[:, None, :]).reshape(candidates.rows, -1)
+        # Centring the probes gives the products that centring every basis would.
+        probes -= self._shares[:, None] * probes.sum(axis=0)
+        results = candidates.sweep(scores.gradient_norms, probes, beside=self._transforms, expansion={"centred": False})
         return candidates.collect(results, 0)
 
 

@@ -12,10 +12,9 @@ from ..kernels import losses
 from ..kernels.path import Settings
 from ..runtime import lanes, memory
 from ..task import Task
-from .candidates import Block
 from .dictionary import Dictionary, Held
 from .projection import Projection, fixed_columns
-from .working_set import WorkingSet
+from .working_set import AVERAGES, INTERCEPT, WorkingSet
 
 MAX_ITERATIONS = 50_000
 # Cross-validated error that has not improved in this many lambdas is well past its best.
@@ -84,23 +83,27 @@ class Path:
         settings = Settings(*np.float32([self.threshold, unit, options.tol]), np.int32(MAX_ITERATIONS))
         self._set = WorkingSet(task, lane_weights, held_out, settings, options.penalty, options.solver)
         sizes = np.cumsum([len(block) for block in fixed_columns(task) + free_blocks])[:-1]
-        self._set.begin(free, np.split(null.coef, sizes))
+        free_coef = dict(zip([INTERCEPT, AVERAGES, *free], np.split(null.coef, sizes), strict=True))
+        self._is_whole = isinstance(dictionary, Held)
+        first = np.flatnonzero(dictionary.ranks) if self._is_whole else free
+        blocks = dictionary.blocks(first)
+        self._transforms = {group: block.transform for group, block in blocks.items()}
+        self._set.begin(blocks, self._factors, free_coef, memory.bucket(len(first) + 2, 16, steps=8), self._is_whole)
 
     def _relative(self, norms: np.ndarray) -> np.ndarray:
         """The lambda at which each group's gradient would reach its level."""
         return np.divide(norms, self._factors, out=np.zeros(len(norms)), where=self._factors > 0)
 
-    def _report(self, levels: np.ndarray, solutions: list, blocks: dict[int, Block]) -> Iterator[Step]:
+    def _report(self, levels: np.ndarray, solutions: list) -> Iterator[Step]:
         groups, scales = self._set.groups, np.sqrt(np.average(self._task.multipliers**2, 0, self._task.weights))
         for level, solution in zip(levels, solutions, strict=True):
-            coef = solution.coef[:, :, 2 : 2 + len(groups)]
-            live = coef.any(axis=1)
+            live = solution.coef.any(axis=1) & (groups >= 0)
             yield Step(
                 level=float(level),
                 average=solution.coef[0, : len(scales), 1] / scales,
                 active=groups[live[0]],
-                coef=coef[0].T[live[0]],
-                transforms=[blocks[group].transform for group in groups[live[0]].tolist()],
+                coef=solution.coef[0].T[live[0]],
+                transforms=[self._transforms[group] for group in groups[live[0]].tolist()],
                 picks=np.repeat(groups, live[1:].sum(axis=0)),
                 objective=float(solution.loss[0] + solution.penalty[0]),
                 held_out_loss=solution.held_out_loss[1:].copy(),
@@ -108,46 +111,49 @@ class Path:
             )
 
     def _whole(self) -> Iterator[Step]:
-        groups = np.flatnonzero(self._dictionary.ranks)
-        blocks = self._dictionary.blocks(groups)
-        self._set.load(blocks, self._factors, compress=True)
         size = min(10 if memory.on_cpu() else memory.lanes_that_fit(self._set.lambda_bytes), len(self.lambdas))
         for start in range(0, len(self.lambdas), size):
             levels = self.lambdas[start : start + size]
-            yield from self._report(levels, self._set.solve(levels, size, keep_scores=False), blocks)
+            yield from self._report(levels, self._set.solve(levels, size, keep_scores=False))
+
+    def _admit(self, held: np.ndarray, pull: np.ndarray, room: int) -> None:
+        """Fill the working set with ``held``, and then with at least ``room`` of the groups that pull hardest."""
+        count = max(len(held) + room + 2, len(self._set.groups))
+        size = memory.bucket(count, least=256, steps=1 if count < 2048 else 2)
+        priority = pull.copy()
+        priority[held] = np.inf
+        groups = np.argsort(-priority, kind="stable")[: size - 2]
+        blocks = self._dictionary.blocks(np.setdiff1d(groups, self._set.groups))
+        self._transforms |= {group: block.transform for group, block in blocks.items()}
+        self._set.replace(groups, blocks, size)
 
     def _streamed(self) -> Iterator[Step]:
-        pull, previous = self._pull, self._largest
-        size = 1 if memory.on_cpu() else 5
+        pull, size, entered = self._pull, 2 if memory.on_cpu() else 5, 0
         for start in range(0, len(self.lambdas), size):
             levels = self.lambdas[start : start + size]
-            # Half-way to the strong rule: the full rule admits several times the groups that enter.
-            bar, held = levels[-1] - max(previous - levels[-1], 0) / 2, np.union1d(self._free, self._set.active())
+            missed = held = before = np.union1d(self._free, self._set.active())
             while True:
-                wanted = min(np.count_nonzero(pull > bar), 2 * len(held) + 512)
-                priority = pull.copy()
-                priority[held] = np.inf
-                count = memory.bucket(max(wanted, len(held) + 32) + 2, least=256, steps=2) - 2
-                groups = np.sort(np.argsort(-priority, kind="stable")[:count])
-                blocks = self._dictionary.blocks(groups)
-                self._set.load(blocks, self._factors, compress=False)
+                # The strong rule would admit several times the groups that enter, and the check catches any miss.
+                self._admit(held, pull, 128 + 3 * entered // 2)
                 solutions = self._set.solve(levels, size, keep_scores=True)
-                ratios = np.zeros(len(pull))
-                for level, solution in zip(levels, solutions, strict=True):
-                    pull = self._relative(self._dictionary.gradient_norms(solution.scores))
-                    ratios = np.maximum(ratios, pull / level)
-                ratios[groups] = 0
+                relative = [each.scores / level for each, level in zip(solutions, levels, strict=True)]
+                ratios = self._relative(self._dictionary.gradient_norms(np.vstack(relative)))
+                pull = ratios.copy()
+                inside = self._set.groups[self._set.groups >= 0]
+                ratios[inside] = 0
                 if ratios.max() <= 1 + self._options.tol:
                     break
-                held, bar = np.union1d(groups, np.argsort(-ratios)[:32]), levels[-1]
-            previous = levels[-1]
-            yield from self._report(levels, solutions, blocks)
+                # Groups that were missed stay in, so that the loop must end.
+                missed = np.union1d(missed, np.argsort(-ratios)[: min(np.count_nonzero(ratios > 1), 128 + len(inside))])
+                held = np.union1d(self._set.active(), missed)
+            entered = len(np.setdiff1d(self._set.active(), before))
+            yield from self._report(levels, solutions)
 
     def walk(self, finished: Callable[[list[Step]], bool] | None = None) -> list[Step]:
         """Solve each lambda in turn, until ``finished`` says that the rest are not needed."""
         steps = []
         with lanes.bar(len(self.lambdas), "Path") as progress:
-            for step in self._whole() if isinstance(self._dictionary, Held) else self._streamed():
+            for step in self._whole() if self._is_whole else self._streamed():
                 steps.append(step)
                 progress.update()
                 if finished and finished(steps):

@@ -7,15 +7,14 @@ from scipy.special import chdtrc
 
 from ..kernels import scores
 from ..runtime import memory
-from ..runtime.stages import Stage
 from ..task import robust_scale
 from .candidates import Candidates
-
-conditional_scores = Stage(scores.conditional)
 
 # Leaving out a real covariate costs far more than taking in a false one.
 FALSE_SHARE = 0.3
 POOL, MOST_CHOSEN = 128, 64
+# Among this many covariates only strong effects can be found, and a parabola shows those at half the cost.
+QUADRATIC_BEYOND = 4096
 
 
 class Evidence(NamedTuple):
@@ -62,10 +61,9 @@ class Search:
 
         probes = np.hstack(self._targets)
         no_span = np.zeros((candidates.rows, 0), np.float32)
-        arrays = candidates.shared(candidates.padded(fixed.T, axis=1), no_span, candidates.padded(probes))
-        results = candidates.sweep(
-            lambda _, basis: candidates.call(conditional_scores, basis, *arrays, shown=probes.shape[1]), "Scanning"
-        )
+        arrays = candidates.padded(fixed.T, axis=1), no_span, candidates.padded(probes)
+        expansion = {"df": 2} if candidates.count > QUADRATIC_BEYOND else None
+        results = candidates.sweep(scores.conditional, *arrays, label="Scanning", expansion=expansion, shown=probes.shape[1])
         ends = np.cumsum([targets.shape[1] for targets in self._targets])[:-1]
         rank = candidates.collect(results, 1)
         parts = np.split(candidates.collect(results, 0), ends, axis=1)

@@ -11,12 +11,11 @@ from .projection import fixed_columns
 
 _stretch, _equivalent_rows = Stage(path.stretch), Stage(gram.equivalent_rows)
 
-# A CPU multiplies by 16 lanes faster than by 11, so lanes are padded to a multiple of its vector width.
-LANE_GRAIN = 8
+EMPTY, INTERCEPT, AVERAGES = -1, -2, -3
 
 
 class WorkingSet:
-    """Groups 0 and 1 of the packed design are the intercept and the average effects; ``groups`` follow."""
+    """``groups`` says what each slot of the packed design holds. The intercept and the average effects come first."""
 
     def __init__(
         self,
@@ -30,56 +29,70 @@ class WorkingSet:
         self._task, self._settings, self._static = task, settings, {"penalty": penalty, "solver": solver}
         self._by_fold = held_out is not None
         self._count = 1 + len(lane_weights)
-        self._lanes = np.arange(-(-self._count // LANE_GRAIN) * LANE_GRAIN if self._count > 1 else 1) % self._count
+        self._lanes = np.arange(memory.lane_count(self._count)) % self._count
         self._weights = np.vstack([task.weights, lane_weights], dtype=np.float32)
         self._held_out = self._weights if held_out is None else np.vstack([task.weights, held_out], dtype=np.float32)
         self._levels = [np.inf, np.inf]
 
-    def begin(self, groups: np.ndarray, coef: list[np.ndarray]) -> None:
-        """Start every lane from the fit on the unpenalised blocks."""
-        width = max(map(len, coef))
-        first = np.stack([memory.pad(block, width, dtype=np.float32) for block in coef], axis=1)
-        first = np.tile(first, (len(self._lanes), 1, 1))
-        self.groups, self._start = groups, path.Start(first, first, np.ones(len(first), np.float32))
-
-    def active(self) -> np.ndarray:
-        return self.groups[self._start.coef[:, :, 2 : 2 + len(self.groups)].any(axis=(0, 1))]
-
-    @property
-    def lambda_bytes(self) -> int:
-        return 16 * (self._start.coef.nbytes + self._arrays[2].nbytes)
-
-    def load(self, blocks: dict[int, Block], factors: np.ndarray, compress: bool) -> None:
-        """Make these the working groups, carrying over the warm starts of those that stay."""
-        groups = np.array(list(blocks), int)
+    def begin(self, blocks: dict[int, Block], factors: np.ndarray, free_coef: dict[int, np.ndarray], size: int, compress: bool) -> None:
+        """Pack the first groups into ``size`` slots, and start every lane from the fit on the unpenalised ones."""
         pieces = fixed_columns(self._task) + [block.values for block in blocks.values()]
         target, weights, held_out = self._task.target, self._weights, self._held_out
         totals = weights.sum(axis=1, keepdims=True), held_out.sum(axis=1, keepdims=True)
-        columns = 1 + sum(map(len, pieces))
-        if compress and self._task.loss == "squared" and len(target) > 2 * self._task.n_folds * columns:
-            if self._by_fold or self._count == 1:
-                pieces, target, weights, held_out = self._compressed(pieces)
+        is_tall = len(target) > 2 * self._task.n_folds * (1 + sum(map(len, pieces)))
+        if compress and is_tall and self._task.loss == "squared" and (self._by_fold or self._count == 1):
+            pieces, target, weights, held_out = self._compressed(pieces)
 
-        width, size = max(map(len, pieces)), memory.bucket(len(pieces), least=16, steps=8)
         rows = memory.bucket(len(target), steps=8)
-        needed = memory.FLOAT * rows * (3 * width * size + 16 * len(self._lanes))
-        memory.require(needed, "The working set", "Raise lambda_min_ratio, lower df or set early_stop=True.")
-        design = np.zeros((width, size, rows), np.float32)
-        for at, piece in enumerate(pieces):
-            design[: len(piece), at, : len(target)] = piece
         lane_arrays = (
             memory.pad((each / total)[self._lanes], rows, axis=1, dtype=np.float32)
             for each, total in zip((weights, held_out), totals, strict=True)
         )
-        levels = memory.pad(np.concatenate([[0, 0], factors[groups]]), size, dtype=np.float32)
-        self._arrays = resident((design, memory.pad(target, rows, dtype=np.float32), *lane_arrays, levels))
+        self._rows = resident((memory.pad(target, rows, dtype=np.float32), *lane_arrays))
+        self._factors, self.groups = factors, np.zeros(0, int)
+        self._design, self._by_row = np.zeros((0, 0, rows), np.float32), np.zeros((rows, 0, 0), np.float32)
+        empty = np.zeros((len(self._lanes), 0, 0), np.float32)
+        self._start = path.Start(empty, empty, np.ones(len(empty), np.float32))
+        self._fill(dict(zip([INTERCEPT, AVERAGES, *blocks], pieces, strict=True)), size)
+        for group, coef in free_coef.items():
+            for start in self._start[:2]:
+                start[:, : len(coef), self.groups == group] = coef[:, None]
 
-        _, old, new = np.intersect1d(self.groups, groups, return_indices=True)
-        old, new = np.concatenate([[0, 1], 2 + old]), np.concatenate([[0, 1], 2 + new])
-        carried = np.zeros((2, len(self._lanes), width, size), np.float32)
-        shared = min(width, self._start.coef.shape[1])
-        carried[:, :, :shared, new] = np.stack(self._start[:2])[:, :, :shared, old]
-        self.groups, self._start = groups, path.Start(carried[0], carried[1], self._start.curvature)
+    def active(self) -> np.ndarray:
+        return self.groups[self._start.coef.any(axis=(0, 1)) & (self.groups >= 0)]
+
+    @property
+    def lambda_bytes(self) -> int:
+        return 16 * (self._start.coef.nbytes + self._rows[1].nbytes)
+
+    def replace(self, groups: np.ndarray, blocks: dict[int, Block], size: int) -> None:
+        """Make ``groups`` the working set. ``blocks`` are those of the newcomers; the rest keep their slots."""
+        self.groups = np.where(np.isin(self.groups, [INTERCEPT, AVERAGES, *groups]), self.groups, EMPTY)
+        self._fill({group: block.values for group, block in blocks.items()}, size)
+
+    def _fill(self, pieces: dict[int, np.ndarray], size: int) -> None:
+        old_width, old_size, rows = self._design.shape
+        width = max([old_width, *map(len, pieces.values())])
+        more = (0, width - old_width), (0, size - old_size)
+        if (width, size) != (old_width, old_size):
+            needed = memory.FLOAT * rows * (4 * width * size + 16 * len(self._lanes))
+            memory.require(needed, "The working set", "Raise lambda_min_ratio, lower df or set early_stop=True.")
+            design, by_row = memory.aligned((width, size, rows)), memory.aligned((rows, width, size))
+            design[:old_width, :old_size], by_row[:, :old_width, :old_size] = self._design, self._by_row
+            self._design, self._by_row = design, by_row
+            self.groups = memory.pad(self.groups, size, value=EMPTY)
+        vacant = np.flatnonzero(self.groups == EMPTY)
+        packed = np.zeros((width, len(vacant), rows), np.float32)
+        for at, piece in enumerate(pieces.values()):
+            packed[: len(piece), at, : piece.shape[1]] = piece
+        self._design[:, vacant], self._by_row[:, :, vacant] = packed, packed.transpose(2, 0, 1)
+        self.groups[vacant[: len(pieces)]] = list(pieces)
+
+        starts = np.pad(np.stack(self._start[:2]), ((0, 0), (0, 0), *more))
+        starts[..., vacant] = 0
+        self._start = path.Start(starts[0], starts[1], self._start.curvature)
+        levels = np.float32(self._factors[self.groups.clip(min=0)] * (self.groups >= 0))
+        self._arrays = (*resident((self._design, self._by_row.reshape(rows, -1))), *self._rows, levels)
 
     def _compressed(self, pieces: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
         """Replace each fold by a few rows with its Gram matrix. A lane then weights whole folds by 0 or 1."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from ..blocks.candidates import Block, Candidates
 from ..blocks.projection import Projection
-from ..blocks.search import Evidence, conditional_scores
+from ..blocks.search import Evidence
+from ..kernels import scores
 from ..runtime import lanes, memory
 from ..task import Task
 
@@ -51,19 +52,16 @@ def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tu
     span, residual = fit.span(), fit.root * fit.score
     residual = residual - span @ (span.T @ residual)
     padded_span = memory.pad(candidates.padded(span), memory.bucket(span.shape[1], least=16, steps=1), axis=1)
-    arrays = candidates.shared(candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span)
+    arrays = candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span
     smallest = []
     for probes in _probes(task, residual, span, draws):
-        every = (*arrays, *candidates.shared(candidates.padded(probes)))
-        results = candidates.sweep(
-            lambda _, basis, every=every: candidates.call(conditional_scores, basis, *every, shown=1),  # type: ignore[misc]
-            "Testing",
-        )
+        results = candidates.sweep(scores.conditional, *arrays, candidates.padded(probes), label="Testing", shown=1)
         if not smallest:
             evidence = Evidence(candidates.collect(results, 0)[:, 0], candidates.collect(results, 1))
-        peaks = np.zeros((max(len(result.peaks) for _, result in results), probes.shape[1]))
+        peaks = np.zeros((max(result.peaks.shape[1] for _, result in results), probes.shape[1]))
         for _, result in results:
-            np.maximum(peaks[: len(result.peaks)], result.peaks, out=peaks[: len(result.peaks)])
+            ranks = result.peaks.shape[1]
+            peaks[:ranks] = np.maximum(peaks[:ranks], result.peaks.max(axis=0))
         smallest.append(Evidence(peaks, np.arange(1, len(peaks) + 1)[:, None]).p_values.min(axis=0))
     return evidence, np.sort(np.concatenate(smallest)[1 : draws + 1])
 

@@ -64,11 +64,13 @@ class Part:
         else:
             block = np.asarray(self.data[:, key])
         block = block if rows is None else block[rows]
-        if block.strides[0] > 4096:
-            # Gathering the rows first is several times faster than transposing across far-apart pages.
-            block = np.ascontiguousarray(block)
         narrow = block.dtype.itemsize <= 2 or block.dtype == np.float32
-        values = np.array(block.T, np.float32 if narrow else np.float64, order="C")
+        values = np.empty(block.shape[::-1], np.float32 if narrow else np.float64)
+        # Transposing a gathered patch that fits in the cache is several times faster than transposing the whole.
+        for top in range(0, block.shape[0], 1024):
+            for left in range(0, block.shape[1], 120):
+                patch = block[top : top + 1024, left : left + 120].copy(order="K")
+                values[left : left + 120, top : top + 1024] = patch.T
         if self.missing is not None:
             values[block.T == self.missing] = np.nan
         return values

@@ -1,12 +1,15 @@
 """The one place that decides sizes: padding buckets, column tiles, row chunks, lanes and caches."""
 
+import math
+from typing import Any
+
 import jax
 import numpy as np
 import psutil
 
 FLOAT = 4
-# On a CPU a tile's basis should stay near the cache; an accelerator wants few, large tiles.
-CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**22, 2**31
+# On a CPU a slice's basis should stay near the cache; an accelerator wants few, large ones.
+CPU_SLICE_BYTES, CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**20, 2**24, 2**31
 # What may be kept between passes on a CPU, where rebuilding a tile costs little more than reading it.
 CPU_CACHE_BYTES = 2**29
 CHUNK_BYTES = 2**26
@@ -37,25 +40,40 @@ def bucket(size: int, least: int = 64, steps: int = 4) -> int:
     return max(-(-size // grain) * grain, least)
 
 
+def lane_count(lanes: int) -> int:
+    """Round up to the vector width: a CPU multiplies by 16 lanes faster than by 11."""
+    return -(-lanes // 8) * 8 if lanes > 1 else 1
+
+
+def aligned(shape: Any, dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a 64-byte boundary, which JAX on a CPU can use without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
 def pad(array: np.ndarray, size: int, axis: int = 0, value: float = 0, dtype: type | None = None) -> np.ndarray:
     """A contiguous copy of ``array``, lengthened to ``size`` along ``axis``."""
     shape = list(array.shape)
     shape[axis] = size
-    padded = np.empty(shape, dtype or array.dtype)
+    padded = aligned(shape, dtype or array.dtype)
     lengthwise = padded.swapaxes(0, axis)
     lengthwise[: array.shape[axis]] = array.swapaxes(0, axis)
-    lengthwise[array.shape[axis] :] = value
+    if value:
+        lengthwise[array.shape[axis] :] = value
     return padded
 
 
-def tile_columns(rows: int, width: int) -> int:
-    """How many covariates go in a tile when each expands to ``width`` columns."""
+def tile_shape(rows: int, width: int) -> tuple[int, int]:
+    """The most slices in a tile, and covariates in a slice, when each covariate expands to ``width`` columns."""
     column = rows * width * FLOAT
     require(6 * column, "One covariate's block", "Lower df, or use fewer rows, arms or factor levels.")
     if not on_cpu():
-        return bucket(min(ACCELERATOR_TILE_BYTES, free_bytes() // 32) // column // 2 + 1, least=1, steps=1)
+        return 1, bucket(min(ACCELERATOR_TILE_BYTES, free_bytes() // 32) // column // 2 + 1, least=1, steps=1)
     # Tall tiles still take several columns, or every product would be bound by reading its other operand.
-    return max(CPU_TILE_BYTES // column, min(16, CHUNK_BYTES // column), 1)
+    size = max(CPU_SLICE_BYTES // column, min(16, CHUNK_BYTES // column), 1)
+    return max(CPU_TILE_BYTES // (size * column), 1), size
 
 
 def cache_bytes() -> int:
