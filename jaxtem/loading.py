@@ -9,6 +9,7 @@ from .estimator import Effect
 from .fitted import Frame
 from .fitting.averages import Means
 from .fitting.blend import Blend, BlendBand
+from .fitting.interactions import Interactions, Products
 from .fitting.outcome import ArmModels
 from .fitting.penalised import PathRecord
 from .inputs.arms import Arms
@@ -29,7 +30,7 @@ _CLASSES = (
     *(learners.Additive, learners.Boosting, learners.Forest, learners.Network),
     *(Frame, Schema, Arms, Effect, Means, Facts, PathRecord),
     *(Basis, Curves, Features, Binning, Boosted, Forests, Networks, ArmModels, Blend, Machine),
-    *(Resampled, BlendBand),
+    *(Products, Interactions, Resampled, BlendBand),
 )
 
 

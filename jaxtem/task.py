@@ -84,10 +84,14 @@ class Task:
         """A Huber threshold for comparing fits whose residuals are about this large."""
         return losses.LOSSES[self.loss].newton_threshold * robust_scale(residual[self.weights > 0])
 
-    def best_of(self, held_out: list[np.ndarray]) -> int:
-        """Which of several out-of-fold predictions has the least loss."""
+    def held_out_losses(self, held_out: list[np.ndarray]) -> np.ndarray:
+        """The loss of each of several out-of-fold predictions, relative to that of the last."""
         cutoff = min(self.judging_cutoff(self.residual(predictions)) for predictions in held_out)
-        return int(np.argmin([self.weights @ losses.value(self.residual(each), cutoff) for each in held_out]))
+        totals = np.array([self.weights @ losses.value(self.residual(each), cutoff) for each in held_out]) + 1e-30
+        return totals / totals[-1]
+
+    def best_of(self, held_out: list[np.ndarray]) -> int:
+        return int(self.held_out_losses(held_out).argmin())
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:

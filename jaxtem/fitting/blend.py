@@ -9,10 +9,9 @@ from ..kernels.contrasts import coding
 from ..learners.additive import Additive
 from ..learners.bands import moments
 from ..learners.base import Fit, Learner
-from ..learners.boosting import Boosted
 from ..learners.curves import Curves, z_value
 from ..task import Task
-from .interactions import BOOSTER, boost, thinned
+from .interactions import Interactions, boost, resample
 from .outcome import ArmModels
 
 
@@ -21,7 +20,7 @@ class Blend:
     """``share`` of the prediction comes from ``arms``, which read ``arm_columns`` of the table."""
 
     curves: Curves
-    trees: Boosted | None
+    trees: Interactions | None
     arms: ArmModels | None
     arm_columns: np.ndarray
     share: float
@@ -44,7 +43,7 @@ class BlendBand:
     """The additive fit's variance, plus what resampled trees and the two estimates' disagreement add to it."""
 
     blend: Blend
-    resamples: list[Boosted]
+    resamples: list[Interactions]
 
     def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         blend = self.blend
@@ -52,7 +51,8 @@ class BlendBand:
         variance = blend.curves.variance(values, direction) + moments(self.resamples, values, direction)[1]
         if blend.arms:
             gap = blend.indirect(values) @ direction - direct
-            centre, variance = direct + blend.share * gap, variance + (gap / 2) ** 2
+            # Where held-out rows rejected the direct estimate, its disagreement says little about the blend.
+            centre, variance = direct + blend.share * gap, variance + (min(0.5, 1 - blend.share) * gap) ** 2
         reach = z_value(level) * np.sqrt(variance)
         return centre - reach, centre + reach
 
@@ -83,4 +83,4 @@ class Auto(Learner):
         additive_held_out, boosted = fit.tuned
         if not boosted:
             return BlendBand(fit.model, [])
-        return BlendBand(fit.model, BOOSTER.resample(table, thinned(task.after(additive_held_out)), boosted.tuned))
+        return BlendBand(fit.model, resample(table, task.after(additive_held_out), boosted))

@@ -1,37 +1,75 @@
 """Boosting after an additive fit, run only where a quick test says that it will pay."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import chdtri
 
 from ..inputs.covariates import Table
 from ..kernels import losses
 from ..learners.base import Fit
-from ..learners.boosting import Boosting
+from ..learners.boosting import Boosted, Boosting
 from ..learners.features import Features
+from ..runtime import memory
 from ..task import Task
 
 BOOSTER = Boosting(depth=3, rate=0.15, max_rounds=400, resamples=16)
-TEST_LEVEL = 0.05
+TEST_LEVEL, MOST_PRODUCTS = 0.02, 8
 # Small trees learn little more from rows beyond these, while each row costs as much as the first.
 MOST_ROWS = 50_000
 
 
-def _interacts(table: Table, task: Task) -> bool:
-    """A sandwich score test of each product of two features or their sizes, with Bonferroni's correction."""
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Products of two features, or of their sizes. Greedy trees seldom find a pure interaction unless given it."""
+
+    features: Features
+    pairs: np.ndarray
+    """(product, 2) positions among the features and then their sizes."""
+    centres: np.ndarray
+
+    def extend(self, values: np.ndarray) -> np.ndarray:
+        features = self.features.transform(values)
+        factors = np.hstack([features, abs(features)])[:, self.pairs] - self.centres
+        return np.hstack([values, factors.prod(axis=2)])
+
+    def table(self, table: Table) -> Table:
+        return Table(self.extend(table.values), np.append(table.levels, np.zeros(len(self.pairs), int)))
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    products: Products
+    trees: Boosted
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        pieces = np.array_split(values, 1 + len(values) // memory.chunk_rows(8 * values.shape[1]))
+        return np.vstack([self.trees.predict(self.products.extend(piece)) for piece in pieces])
+
+
+def _find_products(table: Table, task: Task) -> Products | None:
+    """The pairs that pass a sandwich score test with Bonferroni's correction, strongest first."""
     encoder = Features.learn(table)
-    features = np.tanh(encoder.transform(table.values) / 1.5)[:, : len(encoder.source)]
-    curved = (encoder.level == Features.VALUE) & (np.ptp(abs(features - features.mean(axis=0)), axis=0) > 0)
-    features = np.hstack([features, abs(features[:, curved])])
-    features -= features.mean(axis=0)
-    source = np.concatenate([encoder.source, encoder.source[curved]])
-    pairs = source[:, None] < source
-    if not pairs.any():
-        return False
-    centred = task.residual(np.tile(task.constant(), (len(task.target), 1)))
+    if len(np.unique(encoder.source)) < 2:
+        return None
+    features = encoder.transform(table.values)
+    features = np.hstack([features, abs(features)])
+    centres = features.mean(axis=0)
+    # The size of a two-valued feature is that feature again.
+    curved = [len(np.unique(column)) > 2 for column in features[:256, : len(encoder.source)].T]
+    tested = np.flatnonzero([True] * len(curved) + curved)
+    bounded = np.tanh((features - centres)[:, tested] / 1.5)
+    bounded -= bounded.mean(axis=0)
+    source = np.tile(encoder.source, 2)[tested]
+    pairs = np.argwhere(np.triu(source[:, None] != source))
+
+    centred = task.target - task.multipliers @ task.constant()
     scores = (task.weights * losses.score(centred, task.judging_cutoff(centred)) * task.multipliers.T).astype(np.float32)
-    limit = ndtri(TEST_LEVEL / (2 * pairs.sum() * len(scores))) ** 2
-    squares = features**2
-    return any((((features.T * u) @ features) ** 2 > limit * ((squares.T * u**2) @ squares))[pairs].any() for u in scores)
+    squares = bounded**2
+    chi = sum(((bounded.T * u) @ bounded) ** 2 / ((squares.T * u**2) @ squares + 1e-12) for u in scores)[*pairs.T]
+    strongest = np.argsort(-chi)[: min(MOST_PRODUCTS, np.count_nonzero(chi > chdtri(len(scores), TEST_LEVEL / len(chi))))]
+    chosen = tested[pairs[strongest]]
+    return Products(encoder, chosen, centres[chosen]) if len(chosen) else None
 
 
 def thinned(task: Task) -> Task:
@@ -47,7 +85,12 @@ def boost(table: Table, task: Task) -> Fit | None:
     """Boost what an additive fit left, or return None if nothing is left that trees would find."""
     task = thinned(task)
     rows = np.flatnonzero(task.weights)
-    if not _interacts(Table(table.values[rows], table.levels), task.take(rows)):
+    if (products := _find_products(Table(table.values[rows], table.levels), task.take(rows))) is None:
         return None
-    fit = BOOSTER.fit(table, task)
-    return fit if fit.tuned else None
+    fit = BOOSTER.fit(products.table(table), task)
+    return fit._replace(model=Interactions(products, fit.model)) if fit.tuned else None
+
+
+def resample(table: Table, task: Task, fit: Fit) -> list[Interactions]:
+    products = fit.model.products
+    return [Interactions(products, trees) for trees in BOOSTER.resample(products.table(table), thinned(task), fit.tuned)]

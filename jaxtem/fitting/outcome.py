@@ -8,17 +8,19 @@ import numpy as np
 
 from ..inputs.covariates import Table
 from ..inputs.study import Study
+from ..kernels import losses
 from ..learners.additive import smooth_columns
-from ..learners.boosting import Boosted
 from ..learners.curves import Curves
 from ..learners.features import Features
 from ..learners.foreign import fit_copy
-from ..learners.smoother import Smoother
+from ..learners.smoother import Smoothed, Smoother
 from ..runtime import lanes
 from ..task import Task
-from .interactions import boost
+from .interactions import Interactions, boost
 
 PILOT_UPDATES, ROBUST_UPDATES = 10, 8
+# The index is refitted when the link leaves no more than this share of the held-out loss.
+LINK_GAIN, LINK_STEPS = 0.95, 4
 
 LossChooser = Callable[[np.ndarray], str]
 
@@ -29,12 +31,12 @@ class ArmModels:
 
     additive: list[Curves]
     links: list[Curves]
-    trees: list[Boosted | None]
+    trees: list[Interactions | None]
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         """(row, arm) expected outcomes."""
         indices = np.hstack([curves.predict(values) for curves in self.additive])
-        means = indices + np.hstack([link.predict(indices) for link in self.links])
+        means = indices + np.hstack([link.predict(indices[:, [code]]) for code, link in enumerate(self.links)])
         extended = np.hstack([values, means]) if any(self.trees) else values
         for code, trees in enumerate(self.trees):
             if trees:
@@ -98,6 +100,33 @@ def pooled(study: Study, table: Table, task: Task, choose: LossChooser) -> Outco
     return Outcome(means + extra, loss, refit=refit)
 
 
+def _link(fit: Smoothed, task: Task) -> Smoothed:
+    """A curve of the out-of-fold index, fitted to what that index leaves."""
+    task, one = task.after(fit.held_out), np.zeros(1, int)
+    return Smoother(Table(fit.held_out, one), one, task, 128, most=13).fit(task, PILOT_UPDATES)
+
+
+def _single_index(smoother: Smoother, table: Table, task: Task) -> tuple[Smoothed, Smoothed]:
+    """An additive index and a link. Where the link matters, as for a multiplicative outcome, Gauss-Newton steps
+    refit the index through it for as long as the held-out loss falls."""
+    fit = smoother.fit(task, ROBUST_UPDATES)
+    link = _link(fit, task)
+    if task.held_out_losses([fit.held_out + link.held_out, fit.held_out])[0] > LINK_GAIN:
+        return fit, link
+    for _ in range(LINK_STEPS):
+        index = fit.curves.predict(table.values)
+        step = 0.1 * index.std()
+        slope = (1 + (link.curves.predict(index + step) - link.curves.predict(index - step)) / (2 * step)).clip(min=0.1)[:, 0]
+        residual = task.residual(index + link.curves.predict(index))
+        weights = task.weights * slope**2 * losses.reweight(residual, task.judging_cutoff(residual))
+        refit = smoother.fit(task.but(target=index[:, 0] + residual / slope, weights=weights, loss="squared"), 5)
+        relink = _link(refit, task)
+        if task.best_of([fit.held_out + link.held_out, refit.held_out + relink.held_out]) == 0:
+            break
+        fit, link = refit, relink
+    return fit, link
+
+
 def by_arm(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
     """A robust model for each arm."""
     codes = range(study.n_arms)
@@ -110,15 +139,11 @@ def by_arm(study: Study, table: Table, task: Task, choose: LossChooser) -> Outco
     fits = each_arm(lambda a: smoothers[a].fit(tasks[a], PILOT_UPDATES))
     loss = choose(task.target - _own(np.hstack([fit.held_out for fit in fits]), study))
     tasks = [_robust(each, loss) for each in tasks]
-    fits = each_arm(lambda a: smoothers[a].fit(tasks[a], ROBUST_UPDATES))
+    fits, links = zip(*each_arm(lambda a: _single_index(smoothers[a], table, tasks[a])), strict=True)
+    means = np.hstack([fit.held_out + link.held_out for fit, link in zip(fits, links, strict=True)])
 
-    indices = Table(np.hstack([fit.held_out for fit in fits]), np.zeros(study.n_arms, int))
-    tasks = [each.after(fit.held_out) for each, fit in zip(tasks, fits, strict=True)]
-    links = each_arm(lambda a: Smoother(indices, np.array([a]), tasks[a], 128, most=13).fit(tasks[a], PILOT_UPDATES))
-    means = indices.values + np.hstack([link.held_out for link in links])
-
-    extended = table.beside(Table(means, indices.levels))
-    boosted = [boost(extended, tasks[a].after(links[a].held_out)) for a in codes]
+    extended = table.beside(Table(means, np.zeros(study.n_arms, int)))
+    boosted = [boost(extended, tasks[a].after(means[:, a, None])) for a in codes]
     for code, fit in enumerate(boosted):
         if fit:
             means[:, code] += fit.held_out[:, 0]

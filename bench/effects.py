@@ -1,0 +1,57 @@
+"""Accuracy and coverage of RobustCATE on Li et al.'s designs: ``python bench/effects.py [replicates]``."""
+
+import sys
+
+import numpy as np
+from measuring import show
+
+import jaxtem
+from jaxtem import RobustCATE
+from jaxtem.designs import Sampler, outliers
+
+LEARNERS = ("auto", "additive", "boosting", "network", "forest")
+
+
+def skewed(kind: str) -> Sampler:
+    """Outcomes on which a robust loss would lose the mean effect."""
+
+    def draw(rng, n):
+        X, arm = rng.normal(size=(n, 5)), rng.integers(2, size=n)
+        base = np.exp(0.3 * X[:, 0])
+        if kind == "binary":
+            risk = 0.1 * base.clip(max=3)
+            return X, rng.binomial(1, risk * (1 + arm)), arm, risk
+        return X, base * (1 + arm) * rng.lognormal(size=n), arm, base * np.exp(0.5)
+
+    return Sampler(2000, draw)
+
+
+def table(designs, models, replicates, columns, **options):
+    return jaxtem.summarize(jaxtem.simulate(designs, models, replicates=replicates, **options))[[*columns, "errors"]]
+
+
+if __name__ == "__main__":
+    replicates = int(sys.argv[1]) if sys.argv[1:] else 50
+    designs = {noise: outliers(1000, noise=noise) for noise in ("normal", "laplace")}
+    models = {name: RobustCATE(learner=name) for name in LEARNERS}
+    measures = ["mse", "mse_se", "coverage", "width"]
+    show(f"outliers(1000), {replicates} replicates", table(designs, models, replicates, measures, level=0.95))
+
+    others = {"not additive": outliers(1000, additive=False), "no outliers": outliers(1000, share=0.0)}
+    pair = {"default": RobustCATE(), "squared": RobustCATE(loss="squared")}
+    show("The default beside squared loss", table(others, pair, replicates, measures, level=0.95))
+
+    ratio = {"mean ratio": lambda model, _, test: model.predict(test.X).mean() / test.effect.mean()}
+    designs = {kind: skewed(kind) for kind in ("binary", "log-normal")}
+    kept = table(designs, RobustCATE(), replicates, ["mean ratio", "mean ratio_se"], metrics=ratio)
+    show("The default's mean prediction over the true mean effect", kept)
+
+    twins = {
+        f"{learner} {method} {loss}": RobustCATE(method=method, learner=learner, loss=loss)
+        for learner in LEARNERS[1:]
+        for method in ("mcm-ea", "r", "aipw")
+        for loss in ("lad", "huber", "squared")
+    }
+    mse = table(outliers(1000), twins, max(replicates // 5, 2), ["mse"]).droplevel("design")["mse"]
+    mse.index = mse.index.str.split(expand=True)
+    show(f"MSE by loss, {max(replicates // 5, 2)} replicates", mse.unstack())
