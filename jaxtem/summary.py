@@ -74,6 +74,7 @@ def _table_text(table: pd.DataFrame) -> str:
 class Facts:
     """What a summary says of the training data. It holds counts and ranges, and no row."""
 
+    outcome: str
     method: str
     loss: str
     assignment: str
@@ -88,6 +89,7 @@ class Facts:
 def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
     study, propensity = nuisances.study, nuisances.propensity
     return Facts(
+        outcome=study.outcome,
         method=method,
         loss=loss,
         assignment=nuisances.assignment,

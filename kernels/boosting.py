@@ -4,6 +4,7 @@ Minimises ``sum_i w_i M(y_i - c_i . f(x_i))``. A leaf holds one Newton step for 
 loss's mean curvature, so LAD needs no medians and costs what squared loss does.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -46,16 +47,19 @@ class Settings(NamedTuple):
     """The least curvature that a leaf may hold."""
 
 
-def _histograms(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
-    def by_scatter(cells: Array, values: Array) -> Array:
-        zeros = jnp.zeros((size, values.shape[1]), values.dtype)
-        return lax.map(lambda cell: zeros.at[cell].add(values, mode="promise_in_bounds", wrap_negative_indices=False), cells)
+def histograms_by_scatter(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
+    zeros = jnp.zeros((size, values.shape[1]), values.dtype)
+    return lax.map(lambda cell: zeros.at[cell].add(values, mode="promise_in_bounds", wrap_negative_indices=False), cells)
 
-    def by_product(cells: Array, values: Array) -> Array:
-        return jax.nn.one_hot(cells, size, dtype=values.dtype, axis=1) @ values
 
+def histograms_by_product(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
+    return jax.nn.one_hot(cells, size, dtype=values.dtype, axis=1) @ values
+
+
+def _histograms(cells: Array, values: Array, size: int) -> Float[Array, "feature cell stat"]:
     # On a GPU a scatter-add is both slower than a product and not reproducible.
-    return lax.platform_dependent(cells, values, cpu=by_scatter, default=by_product)
+    on_cpu, elsewhere = (partial(method, size=size) for method in (histograms_by_scatter, histograms_by_product))
+    return lax.platform_dependent(cells, values, cpu=on_cpu, default=elsewhere)
 
 
 def _by_node(node: Int[Array, "row"], choices: list[Array]) -> Array:

@@ -1,6 +1,5 @@
 """The regularisation path: its grid, working sets with a full KKT check, and early stopping."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..inputs.options import warn
 from ..kernels import losses
 from ..kernels.path import Settings
 from ..runtime import lanes, memory
@@ -160,7 +160,7 @@ class Path:
                     break
         if not (worst := np.max([step.gap for step in steps])) <= self._options.tol:
             message = f"The solver stopped at a relative gap of {worst:.1e}, above tol={self._options.tol:g}."
-            warnings.warn(f"{message} Raise tol or lambda_min_ratio.", ConvergenceWarning, stacklevel=2)
+            warn(f"{message} Raise tol or lambda_min_ratio.", ConvergenceWarning)
         return steps
 
 

@@ -1,6 +1,5 @@
 """Each row's probability of each arm: known, the arms' shares, or cross-fitted."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy.special import chdtrc, expit, gammaln, logit
 
 from ..blocks.search import Evidence
 from ..inputs.covariates import Table
-from ..inputs.options import some
+from ..inputs.options import some, warn
 from ..inputs.study import Study
 from ..learners.features import Features
 from ..learners.foreign import fit_copy
@@ -26,10 +25,9 @@ def arm_shares(study: Study) -> np.ndarray:
     shares = group_means(study.received, study.weights, study.strata)
     if study.strata is not None and study.strata_labels is not None and (shares == 0).any():
         lacking = np.unique(study.strata[(shares == 0).any(axis=1)])
-        warnings.warn(
+        warn(
             f"{len(lacking)} of {len(study.strata_labels)} strata lack an arm ({some(study.strata_labels[lacking])}). "
             "Comparisons with that arm there rest on the outcome model alone.",
-            stacklevel=2,
         )
     return shares
 
@@ -126,7 +124,7 @@ def clip(study: Study, propensity: np.ndarray, shares: np.ndarray) -> tuple[np.n
     if count := int(low.any(axis=1).sum()):
         bound = some(np.unique(floor[low.any(axis=0)].round(4)))
         message = f"In {count} of {len(low)} rows the propensities were clipped to at least {bound}"
-        warnings.warn(f"{message}. Effects for such rows rest mostly on the outcome model.", stacklevel=2)
+        warn(f"{message}. Effects for such rows rest mostly on the outcome model.")
         room = (propensity - least).clip(min=0)
         propensity = least + room * ((1 - least.sum(axis=1)) / room.sum(axis=1))[:, None]
     return propensity, count

@@ -1,6 +1,5 @@
 """The covariates of a study, and of the new rows that a fitted model is asked about."""
 
-import warnings
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pandas as pd
 from ..runtime import hosts, memory
 from . import frames
 from .columns import Columns, Part, as_part
-from .options import plain, some
+from .options import plain, some, warn
 
 # Up to this many values, a table is checked at once and copied, so that later changes to it cannot reach a model.
 SMALL_TABLE = 2**23
@@ -205,7 +204,7 @@ def _recode(column: pd.Series, levels: list) -> np.ndarray:
         )
     if (new := [value for value in seen if value not in known]) and not expect_new_levels.get():
         message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return np.array([known.get(value, np.nan) for value in values], float)[codes]
 
 

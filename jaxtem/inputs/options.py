@@ -1,7 +1,10 @@
 """Checks of option values, and the phrases that messages share."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Collection, Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,6 +20,12 @@ def some(values: Iterable, most: int = 5) -> str:
     """The first few values, for a message."""
     first = [repr(plain(value)) for value in islice(values, most + 1)]
     return ", ".join(first[:most] + ["..."] * (len(first) > most))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep the cause lies."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    warnings.warn(message, category, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("jaxtem."), modules))))
 
 
 def one_of(name: str, value: Any, valid: Collection, also: str = "") -> None:

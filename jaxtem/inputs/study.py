@@ -23,6 +23,8 @@ class Study:
     covariates: Covariates
     adjust: Covariates | None
     y: np.ndarray
+    outcome: str
+    """The name of y."""
     arm: np.ndarray
     arms: Arms
     strata: np.ndarray | None
@@ -93,6 +95,7 @@ def read_study(
 ) -> Study:
     covariates = read_covariates(X)
     rows = vectors.Rows(covariates.shape[0], covariates.index)
+    outcome = name if isinstance(name := getattr(y, "name", None), str) and name else "outcome"
     y = vectors.read_outcome(rows, y)
     treatment = rows.labels("treatment", treatment)
     weights = vectors.read_weights(rows, sample_weight)
@@ -126,6 +129,7 @@ def read_study(
         covariates=covariates,
         adjust=adjust,
         y=y,
+        outcome=outcome,
         arm=arm,
         arms=Arms.with_reference(labels, reference),
         strata=strata,

@@ -55,6 +55,8 @@ class Smoother:
         self._width = memory.bucket(self._size + self._controls.shape[1], least=128, steps=2)
         memory.require(40 * task.n_folds * self._width**2, "The additive model", "Merge rare levels, or arms.")
         self._block = memory.pad(np.unique(labels.ravel(), return_inverse=True)[1], self._width, dtype=np.int32)
+        alone = np.bincount(kinds)[kinds] == 1
+        self._parametric = memory.pad(np.repeat(alone | (kinds % 4 == 1), m), self._width)
         self._layout = self._lay_out(rows)
         self._cached = self._design(self._layout[0]) if len(self._layout) == 1 else None
         self._state: ridge.State | None = None
@@ -138,6 +140,10 @@ class Smoother:
         """A leverage-corrected sandwich for the noise, plus the prior's allowance for smoothing bias."""
         inverse = posterior.inverse.astype(np.float64)
         covariance = posterior.dispersion * (inverse * state.penalty) @ inverse
+        # Evidence can shrink a line or a level to exactly nothing, which the data never prove.
+        information = np.einsum("fii->i", state.precision).astype(np.float64)
+        shrunk = state.penalty / (state.penalty + information) * self._parametric * (information > 0)
+        covariance += np.diag(posterior.dispersion * shrunk**2 / (2 * information.clip(min=1e-6)))
         totals = 0.0
         for positions in self._layout:
             chunk = self._chunk(task, positions)

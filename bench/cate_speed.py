@@ -1,0 +1,65 @@
+"""RobustCATE's speed beside its peers: ``python bench/cate_speed.py [n ...]``."""
+
+import os
+import sys
+
+import numpy as np
+from measuring import fresh, peak_gb, seconds, show, warm
+from peers import BayesianCausalForest, CausalForest
+
+import jaxtem
+from jaxtem.designs import outliers
+from jaxtem.inputs.covariates import Table
+from jaxtem.learners import Boosting
+from jaxtem.runtime import lanes
+from jaxtem.task import Task
+
+
+def fit_and_predict(model, data):
+    return lambda: model.fit(data.X, data.y, treatment=data.treatment).predict(data.X)
+
+
+def default_beside_peers(n: int) -> dict:
+    """On the design that is not additive, where jaxtem must boost as well. The peers compile nothing."""
+    data = outliers(n, additive=False).sample(2027)
+    clock = seconds if n > 1000 else warm
+    times = {"jaxtem": warm(fit_and_predict(jaxtem.RobustCATE(), data))}
+    times |= {"CausalForestDML": clock(fit_and_predict(CausalForest(), data)), "BCF": clock(fit_and_predict(BayesianCausalForest(), data))}
+    return times | {f"times faster than {peer}": times[peer] / times["jaxtem"] for peer in ("CausalForestDML", "BCF")}
+
+
+def boosting_beside_lightgbm(n: int) -> dict:
+    """A batch of bootstrap fits: LAD, depth 2, rate 0.1, all rows and columns, 64 bins."""
+    import lightgbm
+
+    data, test = outliers(n).sample(1), outliers(n).sample(2, 2000)
+    target, (rounds, count) = data.effect + np.random.default_rng(0).standard_t(3, n), (1000, 10) if n <= 5000 else (200, 6)
+    task = Task(target, np.ones((n, 1)), np.ones(n), "lad", np.arange(n) % 5, None, 0)
+    weights, table, models = task.bootstrap_weights(count), Table(data.X.astype(float), np.zeros(10, int)), {}
+
+    def ours():
+        with lanes.working():
+            models["jaxtem"] = Boosting(depth=2, row_share=1, column_share=1).grow(table, task, weights, None, rounds)
+
+    def theirs(threads):
+        options = {"objective": "l1", "max_depth": 2, "num_leaves": 4, "max_bin": 64, "min_data_in_leaf": 5}
+        options |= {"verbose": -1, "num_threads": threads, "force_col_wise": True}
+        sets = (lightgbm.Dataset(data.X[w > 0], target[w > 0], weight=w[w > 0]) for w in weights)
+        models["LightGBM"] = [lightgbm.train(options, each, rounds) for each in sets]
+
+    times = {"jaxtem s": warm(ours), "LightGBM s": min(seconds(lambda t=t: theirs(t)) for t in (1, os.cpu_count()))}
+    errors = {f"{name} MSE": np.mean((fits[0].predict(test.X.astype(float)).ravel() - test.effect) ** 2) for name, fits in models.items()}
+    return times | {"times faster": times["LightGBM s"] / times["jaxtem s"]} | errors
+
+
+def wide_network() -> dict:
+    data = outliers(1000, p=2000).sample(0)
+    model = jaxtem.RobustCATE(learner=jaxtem.learners.Network(hidden=(200, 50)))
+    return {"s": seconds(fit_and_predict(model, data)), "peak GB": peak_gb()}
+
+
+if __name__ == "__main__":
+    sizes = [int(n) for n in sys.argv[1:]] or [1000, 5000, 100_000]
+    show("Boosting beside LightGBM at its faster thread count", {n: boosting_beside_lightgbm(n) for n in sizes})
+    show("The default's fit and predict, seconds", {n: default_beside_peers(n) for n in sizes})
+    show("The network at 1000 x 2000, with Table B.4's layers, in a fresh process", {"network": fresh(wide_network)})

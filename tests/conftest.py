@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+ROOT = Path(__file__).parent.parent
+
+_events = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: _events.append(event))
+
+
+@pytest.fixture
+def compilations():
+    """A function that counts the compilations since it was last called."""
+
+    def count():
+        total = sum("backend_compile" in event for event in _events)
+        _events.clear()
+        return total
+
+    count()
+    return count
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts a script in a fresh process, in the test's own folder."""
+    started = []
+
+    def start(*arguments, **environment):
+        paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+        environment = os.environ | {"PYTHONPATH": paths, "MPLBACKEND": "Agg"} | environment
+        command = [sys.executable, *map(str, arguments)]
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,122 @@
+"""Bad input is refused by name at every entry point, before anything is compiled."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from studies import ENTRY_POINTS, trial
+
+import jaxtem
+from jaxtem.runtime import memory
+
+X, Y, ARM, _ = trial()
+N = len(Y)
+
+
+def spoil(values, value):
+    return np.where(np.isin(np.arange(N), [3, 9]), value, values)
+
+
+CASES = {
+    "lengths": ({"y": Y[:-1]}, "399 rows but X has 400"),
+    "indexes": ({"y": pd.Series(Y)[::-1]}, "indexes of X and y.*399"),
+    "missing y": ({"y": spoil(Y, np.nan)}, "y has 2 missing.*rows 3, 9"),
+    "infinite y": ({"y": spoil(Y, np.inf)}, "y has 2.*rows 3, 9"),
+    "missing arm": ({"treatment": spoil(ARM, np.nan)}, "treatment has 2 missing.*3, 9"),
+    "blank arm": ({"treatment": spoil(ARM.astype(str), " ")}, "treatment has 2 missing.*3, 9"),
+    "arm by name": ({"treatment": "arm"}, "a value for each row"),
+    "missing weight": ({"sample_weight": spoil(1, np.nan)}, "sample_weight has 2"),
+    "negative weight": ({"sample_weight": spoil(1, -1)}, "2 negative values, in rows 3, 9"),
+    "infinite X": ({"X": X.assign(d=spoil(X.d, -np.inf))}, "'d' of X has 2 infinite.*3, 9"),
+    "one arm": ({"treatment": np.ones(N)}, "one arm"),
+    "continuous arm": ({"treatment": Y}, "looks continuous"),
+    "many arms": ({"treatment": [f"arm {k % 40}" for k in range(N)]}, "40 arms"),
+    "arms alike": ({"treatment": np.array(["Drug", "drug ", "none"])[np.arange(N) % 3]}, "'Drug', 'drug '"),
+    "constant y": ({"y": np.ones(N)}, "y is constant"),
+    "text y": ({"y": np.where(Y > 0, "yes", "no")}, "not numbers.*binary"),
+    "survival y": ({"y": np.column_stack([Y, ARM])}, "Time-to-event"),
+    "outcome again": ({"X": X.assign(copy=3 * Y - 1)}, "'copy' of X is the outcome"),
+    "treatment again": ({"X": X.assign(copy=np.array(["u", "v"])[ARM])}, "'copy' of X is the treatment"),
+    "treatment in adjust": ({"adjust": pd.DataFrame({"copy": ARM})}, "'copy' of adjust is the treatment"),
+    "identifier": ({"X": X.assign(id=[f"P{k}" for k in range(N)])}, "'id'.*identifier"),
+    "numbers as text": ({"X": X.assign(d=spoil(X.d.round(2).astype(str), "n/a"))}, "'d'.*numbers as text.*to_numeric"),
+    "decimal commas": ({"X": X.assign(d=X.d.round(1).astype(str).str.replace(".", ","))}, "'d'.*numbers as text"),
+    "dates": ({"X": X.assign(seen=pd.date_range("2020", periods=N))}, "'seen'.*dates"),
+    "dates as text": ({"X": X.assign(seen=["2020-01-01", "2020-02-01"] * (N // 2))}, "'seen'.*dates"),
+    "duplicate names": ({"X": X.set_axis(list("abcda"), axis=1)}, "named 'a'"),
+    "one dimension": ({"X": Y}, "reshape"),
+    "propensity range": ({"propensity": spoil(0.5, 1.0)}, r"outside \(0, 1\), in rows 3, 9"),
+    "propensity sum": ({"propensity": {0: 0.5, 1: spoil(0.5, 0.7)}}, "sum to 1, in rows 3, 9"),
+    "propensity arms": ({"propensity": {0: 0.5, 2: 0.5}}, "entry for each arm"),
+    "no overlap": ({"treatment": X.d > 0}, "overlap at all: column 'd'"),
+    "strata are arms": ({"strata": ARM}, "No stratum holds more than one arm"),
+    "two clusters": ({"groups": np.arange(N) % 2}, "2 clusters"),
+}
+
+
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
+@pytest.mark.parametrize("case", CASES)
+def test_bad_input_is_refused_with_its_cause(entry, case, compilations):
+    changes, message = CASES[case]
+    with pytest.raises((ValueError, TypeError), match=message):
+        ENTRY_POINTS[entry](**{"X": X, "y": Y, "treatment": ARM} | changes)
+    assert compilations() == 0
+
+
+def test_arms_that_several_covariates_separate_are_refused():
+    with pytest.raises(ValueError, match="overlap at all: the columns '[de]', '[de]'"):
+        jaxtem.ModifierSelector().fit(X, Y, treatment=X.d + X.e > 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (jaxtem.ModifierSelector(selection="aic"), "'calibrated', 'cv', 'cv1se'"),
+        (jaxtem.ModifierSelector(alpha=5), r"alpha=5.*\[0.001, 1\)"),
+        (jaxtem.ModifierSelector(lambdas=[0.1, -1]), "lambdas=-1"),
+        (jaxtem.ModifierSelector(keep=["z"]), "keep names 'z'"),
+        (jaxtem.ModifierSelector(reference=7), "arms are 0, 1"),
+        (jaxtem.ModifierSelector(cv=1), "from 2 to 100"),
+        (jaxtem.RobustCATE(loss="l1"), "'squared', 'huber', 'lad'"),
+        (jaxtem.RobustCATE(method="q", learner="forest"), "learner='additive'"),
+        (jaxtem.RobustCATE(learner=jaxtem.learners.Boosting(depth=0)), "depth=0"),
+        (jaxtem.RobustCATE(assignment="rct"), "'auto', 'randomized', or a classifier"),
+        (jaxtem.OutcomeWeightedRule("some"), "'all', 'selected', 'transformed'"),
+    ],
+)
+def test_an_invalid_option_lists_the_valid_ones(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, Y, treatment=ARM)
+    with pytest.raises(NotFittedError):
+        model.recommend(X)
+
+
+@pytest.mark.parametrize("estimator", [jaxtem.ModifierSelector, jaxtem.RobustCATE, jaxtem.OutcomeWeightedRule])
+def test_new_rows_are_checked_and_a_failed_fit_leaves_the_model_as_it_was(estimator):
+    model = estimator().fit(X, Y, treatment=ARM)
+    before = model.recommend(X)
+    for rows, message in [
+        (X.drop(columns="a"), "lacks the columns 'a'"),
+        (X.assign(a="high"), "'a' of X held numbers"),
+        (X.to_numpy()[:, :4], "4 columns.*fitted on 5"),
+        (X.assign(a=np.inf), "'a' of X has 400 infinite"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            model.recommend(rows)
+    with pytest.raises(ValueError, match="overlap"):
+        model.fit(X[["d"]], Y, treatment=X.d > 0)
+    np.testing.assert_array_equal(model.recommend(X), before)
+
+
+def test_text_arms_need_a_reference_for_a_signed_effect():
+    model = jaxtem.ModifierSelector().fit(X, Y, treatment=np.array(["usual", "new"])[ARM])
+    with pytest.raises(ValueError, match="'new', 'usual'"):
+        model.predict(X)
+    np.testing.assert_allclose(model.predict(X, versus="usual"), -model.predict(X, versus="new"))
+
+
+def test_a_job_too_large_for_memory_says_what_it_needs(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 10**7)
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match=r"needs 0\.\d GB.*Lower df"):
+        jaxtem.screen(rng.normal(size=(200_000, 1)), rng.normal(size=200_000), treatment=rng.integers(4, size=200_000), df=20)

@@ -1,0 +1,93 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from studies import trial
+
+import jaxtem
+from jaxtem import ModifierSelector, OutcomeWeightedRule, RobustCATE, designs, evaluate
+
+
+@pytest.mark.parametrize("model", [ModifierSelector(), RobustCATE(), OutcomeWeightedRule("transformed")], ids=str)
+def test_a_real_gain_is_claimed_and_covered(model):
+    X, y, arm, effect = trial(confounded=True)
+    result = evaluate(model, X, y, treatment=arm)
+    gain = np.mean(effect * (result.recommendations - 1))
+    assert result.helps and result.best_arm == 1 and result.gain_interval[0] < gain < result.gain_interval[1]
+    assert result.gain == pytest.approx(result.value - result.arm_values["estimate"].max())
+    assert str(result).endswith(result.verdict) and result.rate.loc[1, "lower"] > 0
+
+
+def test_an_overfitting_model_is_seldom_credited_with_a_gain():
+    model, claims = RobustCATE(learner=jaxtem.learners.Boosting(rounds=100, rate=0.5), main_effect=None), []
+    for seed in range(20):
+        X, y, arm, effect = trial(seed)
+        claims.append(evaluate(model, X, y - arm * effect, treatment=arm).helps)
+    assert np.mean(claims) <= 0.1
+
+
+def test_rate_and_calibration_match_the_truth_for_each_arm():
+    X, y, arm, effect = trial(n=1000, arms=3)
+    result = evaluate(ModifierSelector(), X, y, treatment=arm)
+    ordered = np.sort(effect)[::-1]
+    assert result.rate.loc[2, "estimate"] == pytest.approx(np.mean(ordered.cumsum() / np.arange(1, 1001)) - effect.mean(), abs=0.5)
+    assert abs(result.rate.loc[1, "estimate"]) < 0.3
+    assert result.rate_curve.loc[(2, 0.5), "estimate"] == pytest.approx(ordered[:500].mean() - effect.mean(), abs=0.3)
+    fifths = result.calibration.loc[2]
+    assert (abs(fifths["observed"] - fifths["predicted"]) < 3 * fifths["se"]).all() and len(fifths) == 5
+
+
+def test_a_constant_rule_has_no_gain_and_no_ranking():
+    X, y, arm, effect = trial()
+    result = evaluate(ModifierSelector(alpha=0.001), X, y - arm * effect + 2 * arm, treatment=arm)
+    assert result.gain_interval == (0, 0) and not result.rate.to_numpy().any() and "little evidence" in result.verdict
+
+
+def test_a_smaller_is_better_outcome_mirrors_a_larger_is_better_one():
+    X, y, arm, _ = trial()
+    more, less = evaluate(ModifierSelector(), X, y, treatment=arm), evaluate(ModifierSelector(maximize=False), X, -y, treatment=arm)
+    assert less.gain == pytest.approx(more.gain, abs=1e-3) and less.value == pytest.approx(-more.value, abs=1e-3)
+    pd.testing.assert_frame_equal(less.rate, more.rate, atol=1e-3)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_pipeline_takes_all_the_studys_keywords(routing):
+    X, y, arm, _ = trial()
+    keywords = {"adjust": X[["c"]], "strata": np.arange(400) % 2, "propensity": {0: 0.5, 1: 0.5}}
+    keywords |= {"sample_weight": 1 + np.arange(400) % 3, "groups": np.arange(400) // 4, "treatment": arm}
+    direct = evaluate(ModifierSelector(), X[["a", "b"]], y, **keywords)
+    with sklearn.config_context(enable_metadata_routing=routing):
+        scaler = StandardScaler().set_fit_request(sample_weight=False) if routing else StandardScaler()
+        pipeline = make_pipeline(make_column_transformer((scaler, ["a", "b"])), ModifierSelector())
+        piped = evaluate(pipeline, X.assign(id=[f"P{row}" for row in range(400)]), y, **keywords)
+    pd.testing.assert_series_equal(piped.recommendations, direct.recommendations)
+    assert piped.helps
+
+
+def test_a_level_that_a_fold_never_saw_is_silent():
+    X, y, arm, _ = trial()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*not seen in fit")
+        model = make_pipeline("passthrough", ModifierSelector(keep="site"))
+        assert evaluate(model, X.assign(site=["rare"] + ["p", "q", "r"] * 133), y, treatment=arm).helps
+
+
+def test_a_foreign_model_is_refused():
+    X, y, arm, _ = trial()
+    with pytest.raises(TypeError, match="not Ridge"):
+        evaluate(Ridge(), X, y, treatment=arm)
+
+
+def test_owl_gains_from_selection_and_takes_two_arms_only():
+    rules = {each: OutcomeWeightedRule(each) for each in ("all", "selected", "transformed")}
+    regret = jaxtem.simulate(designs.treatment_rule(500, 50, shape="high"), rules, replicates=3).groupby("model")["regret"].mean()
+    assert regret[["selected", "transformed"]].max() < regret["all"] / 5
+    X, y, arm, _ = trial(arms=3)
+    with pytest.raises(ValueError, match="two arms"):
+        OutcomeWeightedRule().fit(X, y, treatment=arm)

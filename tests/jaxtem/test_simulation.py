@@ -1,0 +1,86 @@
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+from studies import mse, trial
+
+import jaxtem
+from jaxtem import ModifierSelector, RobustCATE, designs, simulate
+from jaxtem.simulation import TEST_SEED_OFFSET
+
+SMALL = designs.three_modifiers(400, 10)
+
+
+class Difference:
+    """A foreign model. It fails on some draws and does not converge on others."""
+
+    def fit(self, X, y, *, treatment):
+        if treatment[0]:
+            raise RuntimeError("no luck")
+        if treatment[1]:
+            warnings.warn("tired", ConvergenceWarning, stacklevel=1)
+        self.effect = y[treatment == 1].mean() - y[treatment == 0].mean()
+
+    def predict(self, X):
+        return np.full(len(X), self.effect)
+
+
+def test_a_replicate_is_the_fit_on_its_seeds_data_whatever_the_chunk():
+    models = {"selector": ModifierSelector(), "cate": RobustCATE()}
+    results = simulate(SMALL, models, replicates=3)
+    pd.testing.assert_frame_equal(results, simulate(SMALL, models, replicates=3, chunk=1))
+    for row in results.itertuples():
+        data, test = SMALL.sample(row.seed), SMALL.sample(row.seed + TEST_SEED_OFFSET, 1000)
+        model = models[row.model].fit(data.X, data.y, treatment=data.treatment)
+        assert row.mse == pytest.approx(mse(model.predict(test.X), test.effect))
+        assert row.regret == pytest.approx(np.mean(test.effect * (1.0 * (test.effect > 0) - model.recommend(test.X))))
+        assert row.model == "cate" or list(row.selected) == model.selected_
+
+
+def test_failures_and_non_convergence_are_flagged_and_never_dropped():
+    results = simulate(SMALL, Difference(), replicates=12, metrics={"effect": lambda model, *_: model.effect})
+    first = np.array([SMALL.sample(seed).treatment[:2] for seed in results["seed"]], bool)
+    np.testing.assert_array_equal(results["error"] == "RuntimeError: no luck", first[:, 0])
+    np.testing.assert_array_equal(results["converged"], ~first.any(axis=1))
+    summary, effects = jaxtem.summarize(results).iloc[0], results["effect"].dropna()
+    assert summary["errors"] == first[:, 0].sum() and summary["effect_se"] == pytest.approx(effects.std() / len(effects) ** 0.5)
+
+
+def test_a_users_design_with_three_confounded_arms_draws_what_it_says():
+    design = designs.Design(
+        400,
+        covariates=lambda key, n: jax.random.normal(key, (n, 5)),
+        effect=lambda X: jnp.column_stack([3 * X[:, 0], jnp.ones(len(X))]),
+        propensity=lambda X: jnp.where(X[:, 1:2] > 0, jnp.array([0.5, 0.3, 0.2]), 1 / 3),
+        modifiers=(0,),
+    )
+    data = design.sample(0, 20_000)
+    np.testing.assert_allclose(np.bincount(data.treatment[data.X[:, 1] > 0]) / np.sum(data.X[:, 1] > 0), [0.5, 0.3, 0.2], atol=0.02)
+    assert data.y[data.treatment == 2].mean() - data.y[data.treatment == 0].mean() == pytest.approx(1, abs=0.08)
+    results = simulate(design, ModifierSelector(), replicates=2, level=0.9)
+    assert (results["true_positive_rate"] == 1).all() and (results["mse"] < 0.2).all() and results["coverage"].min() > 0.4
+
+
+def test_a_planted_effect_is_found_more_often_in_a_larger_trial():
+    table = trial()[0].assign(site=["p", "q"] * 200)
+    sizes = {n: designs.planted(table, n, lambda X: 1.0 * (X.site == "p"), modifiers=("site",)) for n in (60, 400)}
+    rates = jaxtem.selection_rates(simulate(sizes, ModifierSelector(), replicates=10))["site"].droplevel("model")
+    assert rates[60] < 0.5 < rates[400]
+
+
+def test_the_papers_designs_have_their_stated_moments():
+    data = designs.outliers(50_000).sample(0)
+    errors = data.y - (100 + data.X[:, :3] @ [4, 1, -3] + (data.treatment - 0.5) * data.effect)
+    assert errors.var() == pytest.approx(0.85 + 15, rel=0.06) and data.effect.var() == pytest.approx(51, abs=2)
+    X = designs.weak_modifiers(20_000, 30).sample(0).X
+    assert X.std() == pytest.approx(np.pi / 2, rel=0.01) and np.corrcoef(X[:, :2].T)[0, 1] == pytest.approx(0.1, abs=0.025)
+    assert not designs.no_modifiers(50, 10).sample(0).effect.any()
+
+
+def test_a_bad_option_stops_the_study_at_once():
+    with pytest.raises(ValueError, match="selection='x'"):
+        simulate(SMALL, ModifierSelector(selection="x"), replicates=2)

@@ -1,0 +1,52 @@
+"""One model of every kind. Run this file to add the fixtures of a new format version; never rewrite older ones."""
+
+from pathlib import Path
+
+import numpy as np
+from studies import trial
+
+import jaxtem
+from jaxtem import learners, storage
+
+FOLDER = Path(__file__).parent / "models"
+MODELS = {
+    "selector": jaxtem.ModifierSelector(keep=["site"]),
+    "selector-cv": jaxtem.ModifierSelector(selection="cv1se", lambdas=np.geomspace(1, 0.05, 8)),
+    "auto": jaxtem.RobustCATE(),
+    "additive": jaxtem.RobustCATE(learner="additive"),
+    "gam": jaxtem.RobustCATE(learner=learners.Additive(penalty="scad", smoothness=0.01)),
+    "boosting": jaxtem.RobustCATE(learner=learners.Boosting(max_rounds=25, resamples=2)),
+    "forest": jaxtem.RobustCATE(learner=learners.Forest(trees=3, min_leaf=20, resamples=2)),
+    "network": jaxtem.RobustCATE(learner=learners.Network(hidden=(4, 2), max_steps=200, resamples=2)),
+    "owl": jaxtem.OutcomeWeightedRule(),
+    "owl-transformed": jaxtem.OutcomeWeightedRule("transformed"),
+}
+
+
+def data():
+    X, y, arm, _ = trial()
+    y = y + 2 * arm * X.a * X.c
+    X = X[["a", "c"]].assign(site=np.where(X.b > 0, "north", "south"), c=X.c.mask(X.e > 2))
+    return X, y, np.array(["usual", "new"])[arm]
+
+
+def fitted(name):
+    X, y, arm = data()
+    return MODELS[name].fit(X, y, treatment=arm)
+
+
+def answers(model):
+    X = data()[0][:40]
+    results = [model.recommend(X) == "new"]
+    if hasattr(model, "predict"):
+        results += [model.predict(X, versus="usual"), *model.predict_interval(X, versus="usual", level=0.9)]
+    return np.array(results, float)
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"v{storage.VERSION}"
+    folder.mkdir(parents=True)
+    models = {name: fitted(name) for name in MODELS}
+    for name, model in models.items():
+        model.save(folder / f"{name}.jaxtem")
+    np.savez_compressed(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
