@@ -2,10 +2,11 @@
 
 import os
 import sys
+import threading
 
 import numpy as np
 from measuring import fresh, peak_gb, seconds, show, warm
-from peers import BayesianCausalForest, CausalForest
+from peers import PEERS
 
 import jaxtem
 from jaxtem.designs import outliers
@@ -14,18 +15,31 @@ from jaxtem.learners import Boosting
 from jaxtem.runtime import lanes
 from jaxtem.task import Task
 
+PATIENCE = 5
+
 
 def fit_and_predict(model, data):
     return lambda: model.fit(data.X, data.y, treatment=data.treatment).predict(data.X)
 
 
-def default_beside_peers(n: int) -> dict:
-    """On the design that is not additive, where jaxtem must boost as well. The peers compile nothing."""
-    data = outliers(n, additive=False).sample(2027)
-    clock = seconds if n > 1000 else warm
-    times = {"jaxtem": warm(fit_and_predict(jaxtem.RobustCATE(), data))}
-    times |= {"CausalForestDML": clock(fit_and_predict(CausalForest(), data)), "BCF": clock(fit_and_predict(BayesianCausalForest(), data))}
-    return times | {f"times faster than {peer}": times[peer] / times["jaxtem"] for peer in ("CausalForestDML", "BCF")}
+def peer_seconds(name: str, n: int, limit: float) -> float:
+    """A peer's time after a small fit has warmed it, or ``limit`` if it is still running then."""
+    fit_and_predict(PEERS[name], outliers(100, additive=False).sample(0))()
+    run = fit_and_predict(PEERS[name], outliers(n, additive=False).sample(2027))
+    alarm = threading.Timer(limit, lambda: (print(limit, flush=True), os._exit(0)))
+    alarm.daemon = True
+    alarm.start()
+    return seconds(run)
+
+
+def default_beside_peers(n: int, patience: float) -> dict:
+    """On the design that is not additive, where jaxtem must boost as well."""
+    ours = warm(fit_and_predict(jaxtem.RobustCATE(), outliers(n, additive=False).sample(2027)))
+    times = {
+        name: fresh(peer_seconds, name, n, max(patience * ours, 20))
+        for name in ("CausalForestDML", "Bayesian causal forest")
+    }
+    return {"jaxtem s": ours} | {f"{name} over jaxtem": time / ours for name, time in times.items()}
 
 
 def boosting_beside_lightgbm(n: int) -> dict:
@@ -33,7 +47,10 @@ def boosting_beside_lightgbm(n: int) -> dict:
     import lightgbm
 
     data, test = outliers(n).sample(1), outliers(n).sample(2, 2000)
-    target, (rounds, count) = data.effect + np.random.default_rng(0).standard_t(3, n), (1000, 10) if n <= 5000 else (200, 6)
+    target, (rounds, count) = (
+        data.effect + np.random.default_rng(0).standard_t(3, n),
+        (1000, 10) if n <= 5000 else (200, 6),
+    )
     task = Task(target, np.ones((n, 1)), np.ones(n), "lad", np.arange(n) % 5, None, 0)
     weights, table, models = task.bootstrap_weights(count), Table(data.X.astype(float), np.zeros(10, int)), {}
 
@@ -48,7 +65,10 @@ def boosting_beside_lightgbm(n: int) -> dict:
         models["LightGBM"] = [lightgbm.train(options, each, rounds) for each in sets]
 
     times = {"jaxtem s": warm(ours), "LightGBM s": min(seconds(lambda t=t: theirs(t)) for t in (1, os.cpu_count()))}
-    errors = {f"{name} MSE": np.mean((fits[0].predict(test.X.astype(float)).ravel() - test.effect) ** 2) for name, fits in models.items()}
+    errors = {
+        f"{name} MSE": np.mean((fits[0].predict(test.X.astype(float)).ravel() - test.effect) ** 2)
+        for name, fits in models.items()
+    }
     return times | {"times faster": times["LightGBM s"] / times["jaxtem s"]} | errors
 
 
@@ -61,5 +81,8 @@ def wide_network() -> dict:
 if __name__ == "__main__":
     sizes = [int(n) for n in sys.argv[1:]] or [1000, 5000, 100_000]
     show("Boosting beside LightGBM at its faster thread count", {n: boosting_beside_lightgbm(n) for n in sizes})
-    show("The default's fit and predict, seconds", {n: default_beside_peers(n) for n in sizes})
+    show(
+        f"The default's fit and predict. A peer is stopped at {PATIENCE} times our time, after 20 s",
+        {n: default_beside_peers(n, PATIENCE) for n in sizes},
+    )
     show("The network at 1000 x 2000, with Table B.4's layers, in a fresh process", {"network": fresh(wide_network)})

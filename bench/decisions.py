@@ -18,7 +18,11 @@ def claims(design, model, replicates: int) -> dict:
         data = design.sample(seed)
         result = jaxtem.evaluate(model, data.X, data.y, treatment=data.treatment)
         gain = np.mean(data.effect * result.recommendations) - max(data.effect.mean(), 0)
-        return result.helps, result.gain_interval[0] <= gain <= result.gain_interval[1], result.rate["lower"].iloc[0] > 0
+        return (
+            result.helps,
+            result.gain_interval[0] <= gain <= result.gain_interval[1],
+            result.rate["lower"].iloc[0] > 0,
+        )
 
     with lanes.working():
         shares = np.mean(lanes.run(one, range(replicates)), axis=0)
@@ -36,5 +40,9 @@ if __name__ == "__main__":
     nulls = {"equal arms": equal, "one arm better": replace(equal, effect=lambda X: 0.2)}
     models = {"default": selector, "cv": ModifierSelector(selection="cv"), "boosting": RobustCATE(learner="boosting")}
     rows = {("three_modifiers", "default"): claims(designs.three_modifiers(500, 50), selector, replicates)}
-    rows |= {(name, label): claims(design, model, replicates) for name, design in nulls.items() for label, model in models.items()}
+    rows |= {
+        (name, label): claims(design, model, replicates)
+        for name, design in nulls.items()
+        for label, model in models.items()
+    }
     show(f"evaluate at 500 x 50, {replicates} replicates", rows)

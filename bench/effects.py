@@ -35,7 +35,10 @@ if __name__ == "__main__":
     designs = {noise: outliers(1000, noise=noise) for noise in ("normal", "laplace")}
     models = {name: RobustCATE(learner=name) for name in LEARNERS}
     measures = ["mse", "mse_se", "coverage", "width"]
-    show(f"outliers(1000), {replicates} replicates", table(designs, models, replicates, measures, level=0.95))
+    analytic, resampled, few = dict(list(models.items())[:2]), dict(list(models.items())[2:]), max(replicates // 10, 2)
+    show(f"outliers(1000), {replicates} replicates", table(designs, analytic, replicates, measures, level=0.95))
+    show("The other learners", table(designs, resampled, replicates, measures[:2]))
+    show(f"Their intervals, {few} replicates", table(designs, resampled, few, measures[2:], level=0.95))
 
     others = {"not additive": outliers(1000, additive=False), "no outliers": outliers(1000, share=0.0)}
     pair = {"default": RobustCATE(), "squared": RobustCATE(loss="squared")}
@@ -52,6 +55,6 @@ if __name__ == "__main__":
         for method in ("mcm-ea", "r", "aipw")
         for loss in ("lad", "huber", "squared")
     }
-    mse = table(outliers(1000), twins, max(replicates // 5, 2), ["mse"]).droplevel("design")["mse"]
+    mse = table(outliers(1000), twins, few, ["mse"]).droplevel("design")["mse"]
     mse.index = mse.index.str.split(expand=True)
-    show(f"MSE by loss, {max(replicates // 5, 2)} replicates", mse.unstack())
+    show(f"MSE by loss, {few} replicates", mse.unstack())

@@ -26,8 +26,14 @@ NOISES = ("normal", "laplace")
 
 def _simulation_s(replicates, sizes):
     """The additive models are fitted at the first size only, as in the paper."""
-    grids = [{f"{noise} n={n}": designs.outliers(n, noise=noise) for noise in NOISES for n in each} for each in (sizes, sizes[:1])]
-    return pd.concat(jaxtem.simulate(grid, models, replicates=replicates) for grid, models in zip(grids, (LEARNED, MODELLED), strict=True))
+    grids = [
+        {f"{noise} n={n}": designs.outliers(n, noise=noise) for noise in NOISES for n in each}
+        for each in (sizes, sizes[:1])
+    ]
+    return pd.concat(
+        jaxtem.simulate(grid, models, replicates=replicates)
+        for grid, models in zip(grids, (LEARNED, MODELLED), strict=True)
+    )
 
 
 def b1(replicates):
@@ -39,5 +45,9 @@ def b2(replicates):
 
 
 def b3(replicates, shares=(0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)):
-    grid = {f"{noise} share={share}": designs.outliers(1000, share=share, noise=noise, additive=False) for noise in NOISES for share in shares}
+    grid = {
+        f"{noise} share={share}": designs.outliers(1000, share=share, noise=noise, additive=False)
+        for noise in NOISES
+        for share in shares
+    }
     return jaxtem.simulate(grid, LEARNED | MODELLED, replicates=replicates, level=0.95)

@@ -44,7 +44,9 @@ def fresh(function, *arguments):
         f"import json, sys; sys.path.insert(0, {str(file.parent)!r}); import {file.stem} as module; "
         f"print(json.dumps(module.{function.__name__}(*json.loads(sys.argv[1]))))"
     )
-    done = subprocess.run([sys.executable, "-c", code, json.dumps(arguments)], stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, json.dumps(arguments)], stdout=subprocess.PIPE, text=True, check=True
+    )
     return json.loads(done.stdout.splitlines()[-1])
 
 

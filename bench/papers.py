@@ -35,7 +35,9 @@ def draw(results, measure: str, file: Path) -> None:
     families = list(results.groupby(results["design"].str.replace(r" n=\d+", "", regex=True), sort=False))
     width = min(len(families), 2 if len(families) == 4 else 3)
     height = -(-len(families) // width)
-    figure, panels = pyplot.subplots(height, width, figsize=(4.6 * width, 3.8 * height), layout="constrained", squeeze=False)
+    figure, panels = pyplot.subplots(
+        height, width, figsize=(4.6 * width, 3.8 * height), layout="constrained", squeeze=False
+    )
     for ax, (family, rows) in zip(panels.flat, families, strict=False):
         jaxtem.plots.against_n(rows, measure, ax=ax).set_xlabel(f"Sample size ({family})")
         ax.set_yscale("log" if measure in ("regret", "mse") else "linear")
@@ -60,6 +62,9 @@ if __name__ == "__main__":
         failed = results["error"].count() if "error" in results else 0
         for measure in measures:
             table = results.pivot_table(measure, "model", "design", sort=False)
-            show(f"{name}: {measure}, {replicates} replicates, {failed} failed fits", table if name.startswith("B") else table.T)
+            show(
+                f"{name}: {measure}, {replicates} replicates, {failed} failed fits",
+                table if name.startswith("B") else table.T,
+            )
         if results["n"].nunique() > 1:
             draw(results, measures[0], arguments.out / f"{name}.png")

@@ -7,7 +7,11 @@ import jaxtem
 from jaxtem import ModifierSelector, OutcomeWeightedRule, designs
 
 PAPER = {"selection": "cv", "loss": "squared", "main_effect": None, "assignment": "randomized"}
-SELECTORS = {"additive": ModifierSelector(**PAPER, df=3), "linear": ModifierSelector(**PAPER, df=1), "jaxtem default": ModifierSelector()}
+SELECTORS = {
+    "additive": ModifierSelector(**PAPER, df=3),
+    "linear": ModifierSelector(**PAPER, df=1),
+    "jaxtem default": ModifierSelector(),
+}
 RULES = SELECTORS | {
     name: OutcomeWeightedRule(features, selector=SELECTORS["additive"], main_effect=None, assignment="randomized")
     for name, features in {"OWL": "all", "OWL (FT)": "transformed", "OWL (FS)": "selected"}.items()
@@ -32,7 +36,10 @@ def s4(replicates):
 
 def _rules(replicates, shapes, p, sizes, deltas=(1, 2)):
     cells = [(shape, xi, delta, n) for shape in shapes for xi in (0, 1) for delta in deltas for n in sizes]
-    grid = {f"{shape} xi={xi} delta={delta} n={n}": designs.treatment_rule(n, p, shape, delta, xi) for shape, xi, delta, n in cells}
+    grid = {
+        f"{shape} xi={xi} delta={delta} n={n}": designs.treatment_rule(n, p, shape, delta, xi)
+        for shape, xi, delta, n in cells
+    }
     return jaxtem.simulate(grid, RULES, replicates=replicates)
 
 
@@ -49,7 +56,9 @@ def s5_3(replicates):
 
 
 def s5_4(replicates):
-    return jaxtem.simulate({f"weak n={n}": designs.weak_modifiers(n, 50) for n in (250, 500, 1000)}, RULES, replicates=replicates)
+    return jaxtem.simulate(
+        {f"weak n={n}": designs.weak_modifiers(n, 50) for n in (250, 500, 1000)}, RULES, replicates=replicates
+    )
 
 
 def s6(replicates):

@@ -13,21 +13,27 @@ import jaxtem
 COLD_STARTS = {
     "ModifierSelector": "import jaxtem; jaxtem.ModifierSelector().fit(X, y, treatment=arm).predict(X, 1)",
     "RobustCATE": "import jaxtem; jaxtem.RobustCATE().fit(X, y, treatment=arm).predict(X, 1)",
-    "CausalForestDML": "from econml.dml import CausalForestDML as F; F(discrete_treatment=True).fit(y, arm, X=X).effect(X)",
+    "CausalForestDML": "import econml.dml as e; e.CausalForestDML(discrete_treatment=True).fit(y, arm, X=X).effect(X)",
 }
 
 
 def cold_start(folder: str, code: str) -> float:
-    read = f"import real_data; X, y, keywords = real_data.actg175({str(Path(folder).resolve())!r}); arm = keywords['treatment']"
+    read = f"import real_data; X, y, k = real_data.actg175({str(Path(folder).resolve())!r}); arm = k['treatment']"
     command = [sys.executable, "-W", "ignore", "-c", f"{read}; {code}"]
-    return np.median([seconds(lambda: subprocess.run(command, cwd=Path(__file__).parent, check=True)) for _ in range(3)])
+    return np.median(
+        [seconds(lambda: subprocess.run(command, cwd=Path(__file__).parent, check=True)) for _ in range(3)]
+    )
 
 
 def across_seeds(folder: str) -> dict:
     X, y, keywords = real_data.actg175(folder)
     arm = keywords["treatment"].map(real_data.ACTG_ARMS)
-    results = [jaxtem.evaluate(jaxtem.ModifierSelector(random_state=s), X, y, treatment=arm, random_state=s) for s in range(10)]
-    advice = np.array([jaxtem.ModifierSelector(random_state=s).fit(X, y, treatment=arm).recommend(X) for s in range(10)])
+    results = [
+        jaxtem.evaluate(jaxtem.ModifierSelector(random_state=s), X, y, treatment=arm, random_state=s) for s in range(10)
+    ]
+    advice = np.array(
+        [jaxtem.ModifierSelector(random_state=s).fit(X, y, treatment=arm).recommend(X) for s in range(10)]
+    )
     print(results[0].verdict)
     return {
         "distinct verdicts": len({result.verdict for result in results}),
@@ -39,7 +45,10 @@ def across_seeds(folder: str) -> dict:
 
 if __name__ == "__main__":
     folder = sys.argv[1]
-    show("ACTG 175: a fresh process, from import to predictions", {name: {"s": cold_start(folder, code)} for name, code in COLD_STARTS.items()})
+    show(
+        "ACTG 175: a fresh process, from import to predictions",
+        {name: {"s": cold_start(folder, code)} for name, code in COLD_STARTS.items()},
+    )
     show("ACTG 175 over 10 seeds", {"ModifierSelector": across_seeds(folder)})
     for study, reference in (("actg175", 0), ("star", "regular"), ("hillstrom", "No E-Mail"), ("hypertension", 0)):
         X, y, keywords = getattr(real_data, study)(folder)
@@ -47,6 +56,9 @@ if __name__ == "__main__":
             model = estimator(reference=reference).fit(X, y, **keywords)
             table = model.average_effects()
             table["mean prediction"] = [model.predict(X, arm).mean() for arm in table.index]
-            show(f"{study}, {len(X)} rows: {estimator.__name__}, {model.loss_} loss, {getattr(model, 'selected_', '')}", table)
+            show(
+                f"{study}, {len(X)} rows: {estimator.__name__}, {model.loss_} loss, {getattr(model, 'selected_', '')}",
+                table,
+            )
     paper = jaxtem.RobustCATE(method="r", learner="boosting", loss="lad", maximize=False).fit(X, y, **keywords)
     print("\nLi et al.'s hypertension analysis, with the incomplete rows kept", paper.summary(), sep="\n")

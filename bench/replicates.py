@@ -21,8 +21,13 @@ def adelie_study(sampled: int = 4) -> float:
     total = 0.0
     for data in map(jaxtem.designs.three_modifiers(500, 200).sample, range(sampled)):
         y, design = data.y.astype(float), ready_made(data.X.astype(float), data.treatment)
-        lambdas = jaxtem.ModifierSelector(**TIMED).fit(data.X, y, treatment=data.treatment).path_["lambda"].to_numpy().copy()
-        total += min(warm(lambda job=(design, y, lambdas, threads): adelie_job(*job), budget=0) for threads in (1, os.cpu_count()))
+        lambdas = (
+            jaxtem.ModifierSelector(**TIMED).fit(data.X, y, treatment=data.treatment).path_["lambda"].to_numpy().copy()
+        )
+        total += min(
+            warm(lambda job=(design, y, lambdas, threads): adelie_job(*job), budget=0)
+            for threads in (1, os.cpu_count())
+        )
     return total * 200 / sampled
 
 
@@ -33,6 +38,16 @@ def small_study(replicates: int) -> dict:
 
 
 if __name__ == "__main__":
-    times = {"simulate": fresh(timed_study, True), "a loop over fit": fresh(timed_study, False), "a loop over adelie": adelie_study()}
-    show("200 replicates of the timed job, with compilation", {k: {"s": t, "times simulate": t / times["simulate"]} for k, t in times.items()})
-    show("A small design", {count: fresh(small_study, count) for count in (200, int(sys.argv[1]) if sys.argv[1:] else 10_000)})
+    times = {
+        "simulate": fresh(timed_study, True),
+        "a loop over fit": fresh(timed_study, False),
+        "a loop over adelie": adelie_study(),
+    }
+    show(
+        "200 replicates of the timed job, with compilation",
+        {k: {"s": t, "times simulate": t / times["simulate"]} for k, t in times.items()},
+    )
+    show(
+        "A small design",
+        {count: fresh(small_study, count) for count in (200, int(sys.argv[1]) if sys.argv[1:] else 10_000)},
+    )

@@ -21,7 +21,11 @@ def null_shares(n: int, kind: str, noise: str, replicates: int = 5, p: int = 20_
     for seed in range(replicates):
         rng = np.random.default_rng(seed)
         X, arm = COLUMNS[kind](rng, (n, p)), rng.integers(2, size=n)
-        errors = rng.standard_t(3, n) if noise == "t(3)" else rng.normal(size=n) * (1 + arm) * (1 + (X[:, 1] > X[:, 1].mean()))
+        errors = (
+            rng.standard_t(3, n)
+            if noise == "t(3)"
+            else rng.normal(size=n) * (1 + arm) * (1 + (X[:, 1] > X[:, 1].mean()))
+        )
         p_values.append(jaxtem.screen(X, np.tanh(X[:, 0]) + arm + errors, treatment=arm)["p_value"])
     return {"below 0.05": np.mean(np.array(p_values) < 0.05), "below 1e-4": np.mean(np.array(p_values) < 1e-4)}
 
@@ -47,7 +51,9 @@ def numpy_screen(X, u, tile=256):
         basis = np.stack([t, t * t, t * t * t, abs(t) * t * t], axis=1)
         basis -= basis.mean(axis=2, keepdims=True)
         total, terms = (basis @ u)[..., None], basis * u
-        forms = [(total * np.linalg.solve(each @ each.swapaxes(1, 2), total)).sum(axis=(1, 2)) for each in (basis, terms)]
+        forms = [
+            (total * np.linalg.solve(each @ each.swapaxes(1, 2), total)).sum(axis=(1, 2)) for each in (basis, terms)
+        ]
         statistics.append(np.minimum(forms[0] * (n - 1) / (u @ u), forms[1]))
     return np.concatenate(statistics)
 
@@ -66,14 +72,21 @@ def speed(p: int = 100_000, sampled: int = 500) -> dict:
     X, y, arm = data.X, data.y, data.treatment
     plain = {"main_effect": None, "assignment": "randomized", "loss": "squared"}
     u = (arm - arm.mean()) * (y - np.where(arm, y[arm == 1].mean(), y[arm == 0].mean()))
-    np.testing.assert_allclose(jaxtem.screen(X[:, :500], y, treatment=arm, **plain)["statistic"], numpy_screen(X[:, :500], u), rtol=0.02, atol=0.02)
+    np.testing.assert_allclose(
+        jaxtem.screen(X[:, :500], y, treatment=arm, **plain)["statistic"],
+        numpy_screen(X[:, :500], u),
+        rtol=0.02,
+        atol=0.02,
+    )
     times = {
         "screen, defaults": warm(lambda: jaxtem.screen(X, y, treatment=arm), budget=6),
         "screen, no nuisance models": warm(lambda: jaxtem.screen(X, y, treatment=arm, **plain)),
         "NumPy, no nuisance models": seconds(lambda: numpy_screen(X, u)),
         "statsmodels": warm(lambda: [statsmodels_test(x, y, arm) for x in X.T[:sampled]]) * p / sampled,
     }
-    return {name: {"s": time, "times the default screen": time / times["screen, defaults"]} for name, time in times.items()}
+    return {
+        name: {"s": time, "times the default screen": time / times["screen, defaults"]} for name, time in times.items()
+    }
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ import jaxtem
 from jaxtem.designs import Sampler
 
 
-def null_case(n=250, p=100, *, covariates="normal", shares=(0.5, 0.5), errors="normal", scale=None, risk=None, confounded=False):
+def null_case(
+    n=250, p=100, *, covariates="normal", shares=(0.5, 0.5), errors="normal", scale=None, risk=None, confounded=False
+):
     """A main effect in five covariates, and an effect that is the same for everyone."""
 
     def draw(rng, n):
@@ -65,7 +67,10 @@ if __name__ == "__main__":
     show("three_modifiers(500, 200), 200 replicates", jaxtem.summarize(results).join(found).T)
 
     replicates = int(sys.argv[1]) if sys.argv[1:] else 500
-    metrics = {"any": lambda model, *_: float(bool(model.selected_)), "huber": lambda model, *_: float(model.loss_ == "huber")}
+    metrics = {
+        "any": lambda model, *_: float(bool(model.selected_)),
+        "huber": lambda model, *_: float(model.loss_ == "huber"),
+    }
     results = jaxtem.simulate(HARD_CASES, selector, replicates=replicates, metrics=metrics, n_test=10)
     table = jaxtem.summarize(results).droplevel("model")[["any", "any_se", "huber", "errors"]]
     show(f"Share of null runs that select anything, {replicates} replicates", table)

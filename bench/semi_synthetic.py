@@ -20,7 +20,12 @@ def judge(model, files) -> dict:
             lower, upper = model.predict_interval(X)
             covered.append(np.mean((lower <= effect) & (effect <= upper)))
     coverage = np.mean(covered) if covered else np.nan
-    return {"mean": np.mean(errors), "median": np.median(errors), "coverage": coverage, "s": time.perf_counter() - start}
+    return {
+        "mean": np.mean(errors),
+        "median": np.median(errors),
+        "coverage": coverage,
+        "s": time.perf_counter() - start,
+    }
 
 
 if __name__ == "__main__":

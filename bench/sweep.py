@@ -83,15 +83,29 @@ def simulating(X, *_):
 LEARNERS = ("auto", "additive", "boosting", "network", "forest")
 CALLS = {
     **{f"selector {loss}": fitting(ModifierSelector(loss=loss)) for loss in ("auto", "lad")},
-    **{f"selector cv {loss}": fitting(ModifierSelector(selection="cv", loss=loss)) for loss in ("squared", "huber", "lad")},
+    **{
+        f"selector cv {loss}": fitting(ModifierSelector(selection="cv", loss=loss))
+        for loss in ("squared", "huber", "lad")
+    },
     **{f"selector cv {each}": fitting(ModifierSelector(selection="cv", penalty=each)) for each in ("scad", "mcp")},
     "selector cv cyclic": fitting(ModifierSelector(selection="cv", solver="cyclic")),
-    **{f"cate {each} {loss}": fitting(RobustCATE(learner=each, loss=loss)) for each in LEARNERS for loss in ("auto", "lad")},
+    **{
+        f"cate {each} {loss}": fitting(RobustCATE(learner=each, loss=loss))
+        for each in LEARNERS
+        for loss in ("auto", "lad")
+    },
     "cate gam": fitting(RobustCATE(learner=jaxtem.learners.Additive(penalty="scad"))),
     "owl": fitting(OutcomeWeightedRule("transformed")),
     **{f"predict {n} selector": after_fit(ModifierSelector(), predicting(n)) for n in (1, 1_000_000)},
-    **{f"predict {n} {each}": after_fit(RobustCATE(learner=each), predicting(n)) for each in LEARNERS for n in (1, 1_000_000)},
-    **{f"interval 1000 {each}": after_fit(RobustCATE(learner=each), predicting(1000, "predict_interval")) for each in LEARNERS},
+    **{
+        f"predict {n} {each}": after_fit(RobustCATE(learner=each), predicting(n))
+        for each in LEARNERS
+        for n in (1, 1_000_000)
+    },
+    **{
+        f"interval 1000 {each}": after_fit(RobustCATE(learner=each), predicting(1000, "predict_interval"))
+        for each in LEARNERS
+    },
     "summary": after_fit(ModifierSelector(), lambda model, *_: model.summary),
     "stability": after_fit(ModifierSelector(), lambda model, *_: model.stability),
     "screen": lambda X, y, keywords: lambda: jaxtem.screen(X, y, **keywords),
@@ -121,14 +135,19 @@ def grown(estimator: str, n: int, p: int) -> dict:
 def many_sizes(estimator: str) -> dict:
     X, y, keywords = synthetic(1100, 7)
     events, row = [], {}
-    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append("backend_compile" in event))
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append("backend_compile" in event)
+    )
     for n in range(950, 1050, 2):
         model = getattr(jaxtem, estimator)().fit(X[:n], y[:n], treatment=keywords["treatment"][:n])
     row["compiled in 50 fits"], before = sum(events), psutil.Process().memory_info().rss
     events.clear()
     for n in range(1, 1001, 5):
         model.predict(X[:n])
-    return row | {"compiled in 200 predicts": sum(events), "MB gained": (psutil.Process().memory_info().rss - before) / 1e6}
+    return row | {
+        "compiled in 200 predicts": sum(events),
+        "MB gained": (psutil.Process().memory_info().rss - before) / 1e6,
+    }
 
 
 if __name__ == "__main__":
@@ -143,6 +162,8 @@ if __name__ == "__main__":
         shapes = [(20_000, 20), (200_000, 20), (2_000_000, 20), (1000, 2000), (1000, 20_000)]
         show("Growth", {(each, *shape): fresh(grown, each, *shape) for each in both for shape in shapes})
     else:
-        print(f"import jaxtem: {warm(lambda: subprocess.run([sys.executable, '-c', 'import jaxtem'], check=True)):.2f} s")
+        print(
+            f"import jaxtem: {warm(lambda: subprocess.run([sys.executable, '-c', 'import jaxtem'], check=True)):.2f} s"
+        )
         for name in arguments.inputs or [*SIZES, *(REAL if arguments.data else ())]:
             show(name, {call: fresh(measure, call, name, arguments.data) for call in CALLS if arguments.only in call})

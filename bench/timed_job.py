@@ -14,8 +14,20 @@ from measuring import fresh, peak_gb, seconds, show, warm
 
 import jaxtem
 
-CASES = {"paper": (500, 200, 0.0), "correlated": (500, 200, 0.9), "wide": (1000, 20_000, 0.0), "tall": (100_000, 100, 0.0)}
-TIMED = {"selection": "cv", "loss": "squared", "df": 3, "main_effect": None, "assignment": "randomized", "early_stop": False}
+CASES = {
+    "paper": (500, 200, 0.0),
+    "correlated": (500, 200, 0.9),
+    "wide": (1000, 20_000, 0.0),
+    "tall": (100_000, 100, 0.0),
+}
+TIMED = {
+    "selection": "cv",
+    "loss": "squared",
+    "df": 3,
+    "main_effect": None,
+    "assignment": "randomized",
+    "early_stop": False,
+}
 
 
 def draw(case: str):
@@ -77,7 +89,9 @@ def objective(state, design, y, lambdas):
 def first_call(case: str, options: dict) -> dict:
     X, y, arm = draw(case)
     compiled = []
-    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append("backend_compile" in event))
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiled.append("backend_compile" in event)
+    )
     first = seconds(lambda: jaxtem.ModifierSelector(**options).fit(X, y, treatment=arm))
     compiled.clear()
     second = seconds(lambda: jaxtem.ModifierSelector(**options).fit(X, y, treatment=arm))
@@ -106,11 +120,19 @@ def side_by_side(case: str) -> tuple[dict, dict]:
         "times faster": fastest / ours,
         "jaxtem distance": (timed.path_["objective"] / best - 1).max(),
         "adelie distance": (usual / best - 1).max(),
-    } | fresh(first_call, case, TIMED), {"warm s": ours_default, "share of adelie": ours_default / fastest} | fresh(first_call, case, {})
+    } | fresh(first_call, case, TIMED), {"warm s": ours_default, "share of adelie": ours_default / fastest} | fresh(
+        first_call, case, {}
+    )
 
 
 if __name__ == "__main__":
     results = {case: side_by_side(case) for case in sys.argv[1:] or CASES}
-    print(f"Device: {jax.devices()[0].device_kind}, {os.cpu_count()} cores. Importing jax, sklearn and pandas: {import_seconds():.2f} s")
-    show("The timed job. Distance is the worst relative excess over the optimum.", {case: r[0] for case, r in results.items()})
+    print(
+        f"Device: {jax.devices()[0].device_kind}, {os.cpu_count()} cores."
+        f" Importing jax, sklearn and pandas: {import_seconds():.2f} s"
+    )
+    show(
+        "The timed job. Distance is the worst relative excess over the optimum.",
+        {case: r[0] for case, r in results.items()},
+    )
     show("ModifierSelector() with its defaults", {case: r[1] for case, r in results.items()})

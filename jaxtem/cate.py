@@ -26,7 +26,9 @@ def _promising(nuisances: Nuisances, task: Task, most: int) -> np.ndarray:
     if covariates.shape[1] <= most:
         return np.arange(covariates.shape[1])
     candidates = Candidates(covariates, task.weights, contrasts=task.multipliers.shape[1])
-    return np.union1d(Search(candidates, [tamed(task.target)], task.multipliers, task.weights).choose(), nuisances.columns)
+    return np.union1d(
+        Search(candidates, [tamed(task.target)], task.multipliers, task.weights).choose(), nuisances.columns
+    )
 
 
 class RobustCATE(EffectEstimator):
@@ -97,7 +99,9 @@ class RobustCATE(EffectEstimator):
         fit = learner.fit(table, task)
         name = type(getattr(learner, "regressor", learner)).__name__
         method = f"{self.method!r} of Li et al., with the {name} learner"
-        return self._keep(nuisances, columns, table, task, fit.model, means=nuisances.means, method=method, extra=(learner, fit))
+        return self._keep(
+            nuisances, columns, table, task, fit.model, means=nuisances.means, method=method, extra=(learner, fit)
+        )
 
     def _fit_band(self, training: Training) -> Band:
         learner, fit = training.extra

@@ -14,7 +14,17 @@ from .inputs import frames, options
 from .runtime.stages import Stage
 from .task import generator
 
-__all__ = ["Design", "Sample", "Sampler", "no_modifiers", "outliers", "planted", "three_modifiers", "treatment_rule", "weak_modifiers"]
+__all__ = [
+    "Design",
+    "Sample",
+    "Sampler",
+    "no_modifiers",
+    "outliers",
+    "planted",
+    "three_modifiers",
+    "treatment_rule",
+    "weak_modifiers",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +111,14 @@ class Sampler:
 
 
 def planted(
-    table: Any, n: int, effect: Callable, *, main_effect: Callable | None = None, noise: float = 1.0, share: float = 0.5, modifiers: tuple | None = None
+    table: Any,
+    n: int,
+    effect: Callable,
+    *,
+    main_effect: Callable | None = None,
+    noise: float = 1.0,
+    share: float = 0.5,
+    modifiers: tuple | None = None,
 ) -> Sampler:
     """A two-arm trial on ``n`` rows drawn with replacement from a real table, for planning a trial's size.
 
@@ -144,7 +161,14 @@ def _park_uniform(n: int, p: int, correlation: float, effect: Callable, modifier
             return jnp.pi * (jax.scipy.special.ndtr(_autoregressive(key, n, p, correlation)) - 0.5)
         return jax.random.uniform(key, (n, p), jnp.float32, -jnp.pi / 2, jnp.pi / 2)
 
-    return Design(n, covariates=covariates, effect=effect, main_effect=lambda X: jnp.cos(X[:, :10]).sum(axis=1), noise=_half_noise, modifiers=modifiers)
+    return Design(
+        n,
+        covariates=covariates,
+        effect=effect,
+        main_effect=lambda X: jnp.cos(X[:, :10]).sum(axis=1),
+        noise=_half_noise,
+        modifiers=modifiers,
+    )
 
 
 # The papers' designs are cached, so that asking for one again reuses its compiled code.
@@ -201,7 +225,7 @@ def weak_modifiers(n: int, p: int) -> Design:
 
 @functools.cache
 def outliers(n: int, p: int = 10, share: float = 0.15, noise: str = "normal", additive: bool = True) -> Design:
-    """Li's Simulation S, or Simulation 1 with ``additive=False``: confounded, with ``share`` of errors of variance 100."""
+    """Li's Simulation S, or Simulation 1 with ``additive=False``: confounded, and a ``share`` of errors are wild."""
     options.whole("p", p, 5)
     options.between("share", share, 0, 1, "[]")
     options.one_of("noise", noise, ("normal", "laplace"))

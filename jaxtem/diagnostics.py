@@ -29,13 +29,19 @@ def _grid(model: EffectEstimator, term: int, x: np.ndarray) -> pd.DataFrame:
     """Where to evaluate a covariate: ``x`` as the model reads it, and a ``label`` for a level or for missing."""
     if levels := model._frame.schema.levels.get(model._frame.columns[term]):
         labels = ["missing" if level is None else str(level) for level in levels]
-        return pd.DataFrame({"x": np.arange(len(levels), dtype=float), "label": labels}).sort_values("label", ignore_index=True)
+        return pd.DataFrame({"x": np.arange(len(levels), dtype=float), "label": labels}).sort_values(
+            "label", ignore_index=True
+        )
     distinct = np.unique(x[~np.isnan(x)])
     if len(distinct) <= 2:
         grid = pd.DataFrame({"x": distinct, "label": [f"{value:g}" for value in distinct]})
     else:
         grid = pd.DataFrame({"x": np.linspace(distinct[0], distinct[-1], GRID_POINTS), "label": None})
-    return pd.concat([grid, pd.DataFrame({"x": [np.nan], "label": ["missing"]})], ignore_index=True) if np.isnan(x).any() else grid
+    return (
+        pd.concat([grid, pd.DataFrame({"x": [np.nan], "label": ["missing"]})], ignore_index=True)
+        if np.isnan(x).any()
+        else grid
+    )
 
 
 def _by_arm(model: EffectEstimator) -> np.ndarray:
@@ -44,11 +50,13 @@ def _by_arm(model: EffectEstimator) -> np.ndarray:
     return (basis - counts @ basis / counts.sum()) * model._result.scale
 
 
-def arm_curves(model: ModifierSelector, covariate: Any, X: Any, level: float) -> tuple[dict[Any, pd.DataFrame], pd.DataFrame | None]:
+def arm_curves(
+    model: ModifierSelector, covariate: Any, X: Any, level: float
+) -> tuple[dict[Any, pd.DataFrame], pd.DataFrame | None]:
     """One modifier's curve and band for each arm, and the training rows' partial residuals if they are at hand."""
     term, arms, directions = _term(model, covariate), model._frame.arms, _by_arm(model)
     grid = _grid(model, term, _values(model, X)[:, term])
-    curves: Any = model._result.model
+    curves = model._result.model
     band: Any = model._band()
     x, frames = grid["x"].to_numpy(), {}
     for code in arms.order:
@@ -99,7 +107,9 @@ def path_norms(model: ModifierSelector) -> tuple[pd.DataFrame, float | None]:
     """Each covariate's size along the path, and the chosen lambda if cross-validation chose one."""
     record = model._path()
     lambdas = record.table["lambda"]
-    return pd.DataFrame(record.norms, lambdas, model._frame.schema.labels[record.traced]), None if record.chosen is None else lambdas[record.chosen]
+    return pd.DataFrame(
+        record.norms, lambdas, model._frame.schema.labels[record.traced]
+    ), None if record.chosen is None else lambdas[record.chosen]
 
 
 def outcome_name(model: EffectEstimator) -> str:

@@ -1,5 +1,6 @@
 """What ``ModifierSelector`` and ``RobustCATE`` share: everything that follows from a fitted effect."""
 
+import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from .task import Task
 class Effect:
     """A fitted effect, on an outcome that was divided by ``scale``."""
 
-    model: Model
+    model: Any
     scale: float
     averages: averages.Means
     facts: Facts
@@ -47,7 +48,7 @@ class Training:
 
 
 class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
-    __metadata_request__score = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
+    __metadata_request__score = dict.fromkeys(KEYWORDS, True)
 
     loss: str
     _result: Effect
@@ -56,11 +57,22 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common(), by_arm)
 
     def _keep(
-        self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, model: Model, *, means: np.ndarray, method: str, extra: Any
+        self,
+        nuisances: Nuisances,
+        columns: np.ndarray,
+        table: Table,
+        task: Task,
+        model: Model,
+        *,
+        means: np.ndarray,
+        method: str,
+        extra: Any,
     ) -> Self:
         """Store a finished fit. Nothing before this point has touched the estimator."""
         study, scores = nuisances.study, averages.aipw_scores(nuisances, means)
-        effect = Effect(model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss))
+        effect = Effect(
+            model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss)
+        )
         training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra)
         return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
 
@@ -86,7 +98,8 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:
         return self._later(
-            "importances", lambda rows: importance.importances(self._result.model, rows.table.values, rows.study.weights)
+            "importances",
+            lambda rows: importance.importances(self._result.model, rows.table.values, rows.study.weights),
         )
 
     def _direction(self, arm: Any, versus: Any) -> np.ndarray:
@@ -137,7 +150,18 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
             frame.loc[unseen, ["estimate", "se", "lower", "upper"]] = np.nan
         return pd.concat(frames, names=[groups.name])
 
-    def score(self, X: Any, y: Any, *, treatment: Any = None, adjust: Any = None, strata: Any = None, propensity: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any = None,
+        adjust: Any = None,
+        strata: Any = None,
+        propensity: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> float:
         """The negative R-loss on these rows. Its nuisances are the default ones, whichever model is being scored."""
         if treatment is None:
             return _without_treatment()
@@ -185,7 +209,9 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
             notes = ["acts mainly through being missing"] * int(through_missing[at] > 0.5) + [remarks.get(column, "")]
             rows.append((self._frame.schema.label(column), shares[at], "; ".join(filter(None, notes))))
         capped = None if self._training is None else self._training.study.index[self._training.capped]
-        return model_summary(type(self).__name__, self._frame, self._result.facts, self.average_effects(), lines, rows, capped)
+        return model_summary(
+            type(self).__name__, self._frame, self._result.facts, self.average_effects(), lines, rows, capped
+        )
 
     def _finish(self) -> None:
         self._band()
@@ -197,7 +223,7 @@ class NoTrainingRows(ValueError, AttributeError):
 
 
 def _subgroups(study: Study, by: Any) -> pd.Series:
-    if pd.api.types.is_list_like(by) or hasattr(by, "shape") and np.ndim(by):
+    if pd.api.types.is_list_like(by) or (hasattr(by, "shape") and np.ndim(by)):
         groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
         groups = groups.reset_index(drop=True).rename(groups.name or "subgroup")
     else:
@@ -216,7 +242,7 @@ def _without_treatment() -> Any:
     )
     # A search turns a scorer's exception into NaN and then returns its first candidate. It does raise on a score
     # that is no number, and quotes it.
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
     if "sklearn.model_selection._validation" in callers:
-        return message
+        return TypeError(message)
     raise TypeError(message)

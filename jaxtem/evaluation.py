@@ -60,7 +60,10 @@ class Evaluation:
         """The conclusion in plain words."""
         if self.helps:
             return "The personal rule helps: on held-out rows it beats giving everyone the same arm."
-        return f"There is little evidence that a personal rule helps: it is not shown to beat giving everyone arm {self.best_arm}."
+        return (
+            "There is little evidence that a personal rule helps: "
+            f"it is not shown to beat giving everyone arm {self.best_arm}."
+        )
 
     def summary(self) -> Summary:
         """One screen that ends with the verdict. It is HTML in a notebook."""
@@ -105,7 +108,7 @@ def _held_out_benefit(model: Any, X: Any, study: Study, test: np.ndarray) -> np.
     model = clone(model)
     if isinstance(model, FittedEstimator):
         new = study.covariates.take(test)
-        model.set_params(progress=False).fit(study.covariates.take(train), study.y[train], **keywords)  # type: ignore[attr-defined]
+        model.set_params(progress=False).fit(study.covariates.take(train), study.y[train], **keywords)
     else:
         prefix = "" if sklearn.get_config()["enable_metadata_routing"] else f"{model.steps[-1][0]}__"
         model.fit(_safe_indexing(X, study.kept[train]), study.y[train], **{prefix + k: v for k, v in keywords.items()})

@@ -28,7 +28,7 @@ class Frame:
 
 
 class FittedEstimator(BaseEstimator, ABC):
-    __metadata_request__fit = dict.fromkeys(KEYWORDS, True)  # noqa: RUF012
+    __metadata_request__fit = dict.fromkeys(KEYWORDS, True)
 
     assignment: Any
     main_effect: Any
@@ -77,13 +77,15 @@ class FittedEstimator(BaseEstimator, ABC):
         self._check_options()
         keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
         with lanes.working(self.progress):
-            return self._fit_study(read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords))
+            return self._fit_study(
+                read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords)
+            )
 
     def _adopt(self, frame: Frame, result: Any, training: Any = None, deferred: dict | None = None) -> Self:
         self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}
         self._fitted_params = self.get_params(deep=False)
         self.n_features_in_ = len(frame.schema.labels)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if frame.schema.labels.inferred_type == "string":
             self.feature_names_in_ = frame.schema.labels.to_numpy(object)
         return self

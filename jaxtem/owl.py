@@ -10,7 +10,7 @@ from .fitted import FittedEstimator, Frame
 from .fitting.nuisances import Recipe, fit_nuisances
 from .inputs import options
 from .inputs.covariates import Table
-from .inputs.study import Study, read_study
+from .inputs.study import Study
 from .learners.curves import Curves
 from .learners.features import Features
 from .runtime import lanes, memory
@@ -43,8 +43,13 @@ class Machine:
     gamma: float
 
     def decide(self, values: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(_inputs(self.encoder, values), 1 + len(values) // memory.chunk_rows(16 * len(self.dual)))
-        return np.concatenate([_gaussian(piece, self.support, self.gamma) @ self.dual for piece in pieces]) + self.intercept
+        pieces = np.array_split(
+            _inputs(self.encoder, values), 1 + len(values) // memory.chunk_rows(16 * len(self.dual))
+        )
+        return (
+            np.concatenate([_gaussian(piece, self.support, self.gamma) @ self.dual for piece in pieces])
+            + self.intercept
+        )
 
 
 def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.ndarray, task: Task) -> Machine:
@@ -66,7 +71,9 @@ def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.n
                 values[at] += advantage[rows[test]] @ machine.predict(across)
         return list(values)
 
-    width, cost = np.unravel_index(np.argmax(lanes.run(held_out_values, WIDTHS, together=False)), (len(WIDTHS), len(COSTS)))
+    width, cost = np.unravel_index(
+        np.argmax(lanes.run(held_out_values, WIDTHS, together=False)), (len(WIDTHS), len(COSTS))
+    )
     gamma = float(WIDTHS[width] / variance)
     machine = SVC(C=COSTS[cost], gamma=gamma).fit(inputs, label, sample_weight=weight)
     return Machine(encoder, machine.support_vectors_, machine.dual_coef_[0], float(machine.intercept_[0]), gamma)
@@ -120,16 +127,22 @@ class OutcomeWeightedRule(FittedEstimator):
     def _check_size(self, study: Study) -> None:
         rows, columns = study.covariates.shape
         if study.n_arms != 2:
-            raise ValueError(f"OutcomeWeightedRule compares two arms, and treatment has {study.arms.listing}. Use ModifierSelector.")
+            raise ValueError(
+                f"OutcomeWeightedRule compares two arms, and treatment has {study.arms.listing}. Use ModifierSelector."
+            )
         if rows > MOST_ROWS:
             raise ValueError(f"OutcomeWeightedRule takes at most {MOST_ROWS} rows, and X has {rows}. Use RobustCATE.")
         if self.features == "all" and columns > MOST_COLUMNS:
-            raise ValueError(f"features='all' takes at most {MOST_COLUMNS} columns, and X has {columns}. Use 'transformed'.")
+            raise ValueError(
+                f"features='all' takes at most {MOST_COLUMNS} columns, and X has {columns}. Use 'transformed'."
+            )
 
     def _encode(self, study: Study, recipe: Recipe) -> tuple[np.ndarray, Table, Features | Curves]:
         columns = np.arange(study.covariates.shape[1])
         if self.features != "all":
-            default = ModifierSelector(assignment=self.assignment, main_effect=self.main_effect, random_state=recipe.seed)
+            default = ModifierSelector(
+                assignment=self.assignment, main_effect=self.main_effect, random_state=recipe.seed
+            )
             selector = clone(self.selector or default)._fit_study(study)
             columns = selector._frame.columns
         table = study.covariates.table(columns)

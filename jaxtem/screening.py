@@ -16,7 +16,6 @@ from .runtime import lanes, memory
 from .task import Task
 
 
-
 def _evidence(candidates: Candidates, task: Task, keep: np.ndarray) -> Evidence:
     kept = candidates.blocks(keep, task.multipliers, task.weights)
     fit = Projection(task, [block.values for block in kept.values()])

@@ -148,7 +148,9 @@ class ModifierSelector(EffectEstimator):
         curves, held_out, _ = smoother.fit(refit_task, additive.UPDATES // 2 if len(columns) else 4, covariance=True)
 
         varying = (held_out - curves.coef[0]) @ coding(nuisances.study.n_arms).T
-        means = nuisances.means + (varying - (nuisances.propensity * varying).sum(axis=1, keepdims=True)) * bool(len(columns))
+        means = nuisances.means + (varying - (nuisances.propensity * varying).sum(axis=1, keepdims=True)) * bool(
+            len(columns)
+        )
         method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
         self._keep(nuisances, columns, table, task, curves, means=means, method=method, extra=plan)
         self._deferred |= {"band": curves, "p_value": p_value, "keep": plan.keep}
@@ -170,13 +172,19 @@ class ModifierSelector(EffectEstimator):
 
     def _fit_band(self, training: Training) -> Curves:
         # A penalised fit is biased on purpose, so its intervals come from a refit of the same covariates.
-        return _refit(training.table, training.task, training.extra).fit(training.task, additive.UPDATES, covariance=True).curves
+        return (
+            _refit(training.table, training.task, training.extra)
+            .fit(training.task, additive.UPDATES, covariance=True)
+            .curves
+        )
 
     def _path(self) -> penalised.PathRecord:
         def trace(training: Training) -> penalised.PathRecord:
             plan, selected = training.extra, len(self._frame.columns)
             until = 2 * selected + 10 if plan.early_stop else np.inf
-            return penalised.trace(plan.candidates(training.study), training.task, plan.path, plan.keep, self._result.scale, until=until)
+            return penalised.trace(
+                plan.candidates(training.study), training.task, plan.path, plan.keep, self._result.scale, until=until
+            )
 
         return self._later("path", trace)
 
@@ -192,7 +200,9 @@ class ModifierSelector(EffectEstimator):
 
         def test(training: Training) -> float:
             plan = training.extra
-            return selection.select(plan.candidates(training.study, raw=plan.df == 1), training.task, plan.keep, plan.alpha).p_value
+            return selection.select(
+                plan.candidates(training.study, raw=plan.df == 1), training.task, plan.keep, plan.alpha
+            ).p_value
 
         return self._later("p_value", test)
 
@@ -204,7 +214,7 @@ class ModifierSelector(EffectEstimator):
     def components(self, X: Any, arm: Any = None, versus: Any = None) -> pd.DataFrame:
         """Each modifier's centred share of the effect. Their sum is ``predict`` less a constant."""
         direction, (values, index) = self._direction(arm, versus), self._read(X)
-        curves: Any = self._result.model
+        curves = self._result.model
         parts = np.array([curves.component(term, x) @ direction for term, x in enumerate(values.T)])
         return pd.DataFrame(parts.reshape(-1, len(values)).T, index, self._frame.schema.labels[self._frame.columns])
 
@@ -222,17 +232,25 @@ class ModifierSelector(EffectEstimator):
                 picks = selection.picks_on_halves(candidates, task, plan.keep, plan.alpha, halves)
             else:
                 picks = penalised.picks_on_halves(candidates, task, plan.path, plan.keep, plan.level, halves)
-        shares = pd.Series(np.bincount(picks, minlength=candidates.count) / n_resamples, self._frame.schema.labels, name="stability")
+        shares = pd.Series(
+            np.bincount(picks, minlength=candidates.count) / n_resamples, self._frame.schema.labels, name="stability"
+        )
         return shares.sort_values(ascending=False, kind="stable")
 
     def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
         schema, columns, kept = self._frame.schema, self._frame.columns, self._deferred["keep"]
-        close = self._later("correlates", lambda rows: close_correlates(rows.study, columns, rows.table, self._result.model))  # type: ignore[arg-type]
-        remarks = {c: f"hard to tell from {options.some(map(schema.label, others))}" for c, others in close.items() if others}
-        remarks |= {column: "kept by request" for column in kept}
+        close = self._later(
+            "correlates", lambda rows: close_correlates(rows.study, columns, rows.table, self._result.model)
+        )
+        remarks = {
+            c: f"hard to tell from {options.some(map(schema.label, others))}" for c, others in close.items() if others
+        }
+        remarks |= dict.fromkeys(kept, "kept by request")
         others = " other" if len(kept) else ""
         lines = [f"Test that no{others} covariate modifies the effect: p = {self.heterogeneity_pvalue_:.3g}."]
-        return lines + ["No modifier was selected, so the predicted effect is the same for everyone."] * (not len(columns)), remarks
+        return lines + ["No modifier was selected, so the predicted effect is the same for everyone."] * (
+            not len(columns)
+        ), remarks
 
     def _finish(self) -> None:
         super()._finish()

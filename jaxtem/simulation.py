@@ -38,7 +38,10 @@ def _measure(model: Any, design: Any, data: Sample, test: Sample, level: float |
         row["selected"] = selected = tuple(model.selected_)
         if (modifiers := getattr(design, "modifiers", None)) is not None:
             found = len(set(selected) & set(modifiers))
-            row |= {"true_positive_rate": found / len(modifiers) if modifiers else np.nan, "false_positives": len(selected) - found}
+            row |= {
+                "true_positive_rate": found / len(modifiers) if modifiers else np.nan,
+                "false_positives": len(selected) - found,
+            }
 
     arms, truth = np.unique(data.treatment), test.effect.reshape(len(test.effect), -1).astype(float)
     is_plain = len(arms) == 2 and not isinstance(model, FittedEstimator)
@@ -62,7 +65,8 @@ def _replicate(design: Any, models: dict, metrics: dict, level: float | None, n_
     rows = []
     for name, template in models.items():
         row: dict[str, Any] = {"model": name, "seed": seed, "n": len(data.y), "error": None}
-        _raised.set(raised := [])
+        raised: list[type] = []
+        _raised.set(raised)
         try:
             model = clone(template, safe=False)
             if isinstance(model, FittedEstimator):
@@ -102,7 +106,11 @@ def simulate(
     ``metrics`` maps a name to ``f(model, data, test)``. With ``level``, intervals are judged too. ``chunk`` caps
     the replicates in flight, which the free memory decides otherwise; it does not change the results.
     """
-    designs, models, metrics = _named(designs, "designs", "sample"), _named(models, "models", "fit"), dict(metrics or {})
+    designs, models, metrics = (
+        _named(designs, "designs", "sample"),
+        _named(models, "models", "fit"),
+        dict(metrics or {}),
+    )
     options.whole("replicates", replicates, 1)
     options.whole("n_test", n_test, 1)
     options.whole("chunk", 1 if chunk is None else chunk, 1)
@@ -129,12 +137,14 @@ def simulate(
                 label=str(name),
             )
 
-        rows = [row for share in hosts.share(own, replicates, hosts.count()) for replicate in share for row in replicate]
+        rows = [
+            row for share in hosts.share(own, replicates, hosts.count()) for replicate in share for row in replicate
+        ]
         return pd.DataFrame(rows).assign(design=pd.Series([name] * len(rows)))
 
     with lanes.working(progress), warnings.catch_warnings():
         warnings.simplefilter("always")
-        warnings.showwarning = lambda message, category, *_: _raised.get([]).append(category)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, category, *_: _raised.get([]).append(category)
         frame = pd.concat([study(name, design) for name, design in designs.items()], ignore_index=True)
     return frame.reindex(columns=[*_LABELS[:4], *measures, *metrics, *_LABELS[4:]])
 

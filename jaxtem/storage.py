@@ -139,10 +139,23 @@ def read(path: str | os.PathLike, classes: dict[str, type]) -> Any:
                 if not isinstance(document, dict) or document.get("format") != FORMAT:
                     problem = foreign
                 elif document["version"] > VERSION:
-                    problem = f"is from a newer jaxtem: its format is {document['version']}, not {VERSION}. Upgrade jaxtem."
+                    problem = (
+                        f"is from a newer jaxtem: its format is {document['version']}, not {VERSION}. Upgrade jaxtem."
+                    )
                 else:
                     params, state = _decode([document["params"], document["state"]], archive, classes, {})
                     return classes[document["estimator"]](**params)._adopt(*state)
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{name!r} is damaged ({error}). Restore it from a copy, or save the model again.") from error
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            KeyError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(
+                f"{name!r} is damaged ({error}). Restore it from a copy, or save the model again."
+            ) from error
     raise ValueError(f"{name!r} {problem}")

@@ -104,12 +104,16 @@ def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
 def study_sections(arms: Arms, maximize: bool, facts: Facts, capped: Any) -> dict[str, list]:
     order = arms.order
     ranges = [" to ".join(dict.fromkeys(f"{limit:.2f}" for limit in facts.overlap[code])) for code in order]
-    table = pd.DataFrame({"arm": [str(arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges})
+    table = pd.DataFrame(
+        {"arm": [str(arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges}
+    )
     assignment = f"Assignment: {facts.assignment}." + f" {facts.clipped} rows were clipped." * bool(facts.clipped)
     outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if maximize else 'Smaller'} is better."]
     if facts.capped:
         where = "" if capped is None else f", in row{'s' * (facts.capped > 1)} {some(capped)}"
-        outcome.append(f"Gross errors capped: {facts.capped}{where}. Check the data; the results describe the capped outcome.")
+        outcome.append(
+            f"Gross errors capped: {facts.capped}{where}. Check the data; the results describe the capped outcome."
+        )
     return {"Arms": [table, assignment], "Outcome": outcome}
 
 
@@ -118,9 +122,15 @@ def model_summary(
 ) -> Summary:
     clusters = f" in {facts.clusters:,} clusters" if facts.clusters else ""
     title = f"{name}: {facts.counts.sum():,} rows{clusters}, {len(frame.schema.labels):,} covariates"
-    table = pd.DataFrame([(str(c), round(s, 3), note) for c, s, note in modifiers], columns=["covariate", "share", "note"])
+    table = pd.DataFrame(
+        [(str(c), round(s, 3), note) for c, s, note in modifiers], columns=["covariate", "share", "note"]
+    )
     table = table if table["note"].any() else table.drop(columns="note")
     found: list = [f"Method: {facts.method}.", *lines, *([table[:MOST_ROWS]] if len(table) else [])]
     found += [f"{len(table) - MOST_ROWS} more are in importances_."] * (len(table) > MOST_ROWS)
     effects = effects.reset_index().astype({"arm": str, "versus": str})
-    return Summary(title, study_sections(frame.arms, frame.maximize, facts, capped) | {"Average effects, with 95% intervals": [effects], "Modifiers": found})
+    return Summary(
+        title,
+        study_sections(frame.arms, frame.maximize, facts, capped)
+        | {"Average effects, with 95% intervals": [effects], "Modifiers": found},
+    )

@@ -61,7 +61,9 @@ class Task:
         """(resample, row) weights, with clusters drawn whole."""
         units = np.arange(len(self.target)) if self.clusters is None else self.clusters
         size, rng = units.max() + 1, self.rng("bootstrap")
-        return np.array([self.weights * np.bincount(rng.integers(size, size=size), minlength=size)[units] for _ in range(count)])
+        return np.array(
+            [self.weights * np.bincount(rng.integers(size, size=size), minlength=size)[units] for _ in range(count)]
+        )
 
     def constant(self) -> np.ndarray:
         """The best constant f, by reweighted least squares."""

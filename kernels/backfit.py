@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from . import losses
+from .arrays import Array
 from .penalties import soft_threshold
 
 # The curvature estimate falls a little after each good step, since the active blocks are far better
@@ -72,7 +73,8 @@ def relative_gap(problem: Problem, level: Float[Array, "group"], point: Point, d
     excess = (jnp.linalg.norm(descent, axis=0) - level).clip(min=0)
     radius = 2 * norm + ENTRY * excess
     gap = jnp.sum(level * norm - jnp.sum(point.coef * descent, axis=0) + radius * excess)
-    return gap / (problem.loss(point.fitted) + level @ norm).clip(min=1e-12)
+    # The target is standardised, so an objective below the floor is a perfect fit.
+    return gap / (problem.loss(point.fitted) + level @ norm).clip(min=1e-3 * problem.threshold.clip(1e-3, 1))
 
 
 def accelerated(problem: Problem, level: Float[Array, "group"], state: State) -> State:
@@ -84,7 +86,9 @@ def accelerated(problem: Problem, level: Float[Array, "group"], state: State) ->
     moved = Point(coef, problem.fitted(coef))
 
     step = coef - ahead.coef
-    met = (score - problem.score(moved.fitted)) @ (moved.fitted - ahead.fitted) / (jnp.sum(step**2) + 1e-12)
+    # The floor keeps rounding in the fitted values from passing for curvature once the steps are tiny.
+    length = jnp.sum(step**2 + 1e-10 * coef**2) + 1e-12
+    met = (score - problem.score(moved.fitted)) @ (moved.fitted - ahead.fitted) / length
     safe = met <= state.curvature
     onward = jnp.sum(step * (coef - state.point.coef)) >= 0
     return State(
@@ -103,7 +107,7 @@ def cyclic(problem: Problem, level: Float[Array, "group"], state: State) -> Stat
     def update(fitted: Array, group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         block, coef, block_level = group
         weights = problem.weights * losses.reweight(problem.target - fitted, problem.threshold)
-        bound = jnp.abs((block * weights) @ block.T).sum(axis=1).max().clip(min=1e-12)
+        bound = jnp.abs((block * weights) @ block.T).sum(axis=1).max().clip(min=1e-8)
         new = soft_threshold(coef + block @ problem.score(fitted) / bound, block_level / bound)
         return fitted + (new - coef) @ block, new
 

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+from .arrays import Array
 
 # Ranks are interpolated between these quantiles, which are closer in the tails to tame skewed covariates.
 RANK_LEVELS = (0.0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
@@ -18,7 +20,9 @@ RAW_LEVELS = (0.0, 1.0)
 RANK_TOLERANCE = 2e-5
 
 
-def quantiles(tile: Float[Array, "group row"], *, levels: tuple[float, ...]) -> tuple[Float[Array, "group knot"], Array]:
+def quantiles(
+    tile: Float[Array, "group row"], *, levels: tuple[float, ...]
+) -> tuple[Float[Array, "group knot"], Array]:
     """The order statistics nearest to ``levels``, ignoring NaN, and whether there was any NaN."""
     xp = tile.__array_namespace__()
     ordered = xp.sort(tile, axis=1, stable=False)
@@ -37,7 +41,9 @@ def unit_scale(
     slope = 1 / (knots[..., 1:] - knots[..., :-1]).clip(min=1e-30)
     unit: Any = 0.5
     for k in range(len(levels) - 1):
-        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[..., k, None]) * slope[..., k, None]).clip(-0.5, 0.5)
+        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[..., k, None]) * slope[..., k, None]).clip(
+            -0.5, 0.5
+        )
     return unit
 
 
@@ -75,10 +81,14 @@ class Expansion(NamedTuple):
     indicators: int
     centred: bool = True
 
-    def __call__(self, tile: Float[Array, "group row"], weights: Float[Array, "row"]) -> Float[Array, "group width row"]:
+    def __call__(
+        self, tile: Float[Array, "group row"], weights: Float[Array, "row"]
+    ) -> Float[Array, "group width row"]:
         """``weights`` sum to one."""
         if self.indicators:
-            columns = (tile[:, None, :] == np.arange(1, self.indicators + 1, dtype=np.float32)[:, None]).astype(tile.dtype)
+            columns = (tile[:, None, :] == np.arange(1, self.indicators + 1, dtype=np.float32)[:, None]).astype(
+                tile.dtype
+            )
         else:
             columns = spline_columns(tile, self.df, self.missing)
         if not self.centred:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt8, UInt32
+from jaxtyping import Float, Int, UInt8, UInt32
 
 from . import losses
+from .arrays import Array
 
 BINS = 64
 
@@ -49,7 +50,9 @@ class Settings(NamedTuple):
 
 def histograms_by_scatter(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
     zeros = jnp.zeros((size, values.shape[1]), values.dtype)
-    return lax.map(lambda cell: zeros.at[cell].add(values, mode="promise_in_bounds", wrap_negative_indices=False), cells)
+    return lax.map(
+        lambda cell: zeros.at[cell].add(values, mode="promise_in_bounds", wrap_negative_indices=False), cells
+    )
 
 
 def histograms_by_product(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
@@ -106,10 +109,11 @@ def grow(
     settings: Settings,
     *,
     depth: int,
-) -> tuple[State, Trees, Float[Array, "tree"]]:
+) -> tuple[State, tuple[Trees, Float[Array, "tree"]]]:
     """Add one tree for each row of ``columns``. Returns the held-out loss after each."""
     # One curvature serves all contrasts. Beyond four, their mean would let a rare arm's step overshoot.
     mass = jnp.sum(data.multipliers**2, axis=1, keepdims=True) / min(data.multipliers.shape[1], 4)
+    informing = weights * mass[:, 0]
 
     def add_tree(state: State, draw: tuple[Array, Array]) -> tuple[State, tuple[Trees, Array]]:
         # Multiply-shift hashing draws the rows: far cheaper to compile and to run than a random stream.
@@ -117,16 +121,15 @@ def grow(
         psi = losses.score(state.residual, settings.threshold * state.scale)
         stats = bag[:, None] * jnp.concatenate([psi[:, None] * data.multipliers, mass], axis=1)
         tree, leaf = _fit_tree(data.bins, draw[0], stats, settings.least_mass, depth)
-        curvature = losses.curvature(state.residual, weights, state.scale, settings.threshold)
+        curvature = losses.curvature(state.residual, informing, state.scale, settings.threshold)
         tree = tree._replace(leaf=tree.leaf * settings.rate / curvature)
         residual = state.residual - jnp.sum(tree.leaf[leaf] * data.multipliers, axis=1)
         # One step towards the median absolute residual keeps up with it.
-        below = weights @ (jnp.abs(residual) * losses.MAD_TO_SD < state.scale) / weights.sum()
+        below = informing @ (jnp.abs(residual) * losses.MAD_TO_SD < state.scale) / informing.sum()
         state = State(residual, (state.scale * jnp.exp(0.5 - below)).clip(min=1e-5))
         return state, (tree, held_out @ losses.value(residual, settings.judging_cutoff))
 
-    state, (trees, loss) = lax.scan(add_tree, state, (columns, tree_keys))
-    return state, trees, loss
+    return lax.scan(add_tree, state, (columns, tree_keys))
 
 
 def predict(bins: UInt8[Array, "feature row"], trees: Trees) -> Float[Array, "contrast row"]:

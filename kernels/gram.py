@@ -1,7 +1,9 @@
 """Tall least-squares problems, reduced to as many rows as they have columns."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+from .arrays import Array
 
 
 def equivalent_rows(columns: Float[Array, "column row"], weights: Float[Array, "row"]) -> Float[Array, "column column"]:

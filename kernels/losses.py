@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Float
+
+from .arrays import Array
 
 MAD_TO_SD = 1.4826
 
@@ -27,24 +29,24 @@ LOSSES = {
 }
 
 
-def score(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+def score(residual: Float[Array, "*row"], threshold: Float[Array, ""]) -> Float[Array, "*row"]:
     """Huber's psi, the loss's derivative: ``clip(r, -threshold, threshold)``. NumPy arrays stay NumPy arrays."""
     return residual.clip(-threshold, threshold)
 
 
-def value(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+def value(residual: Float[Array, "*row"], threshold: Float[Array, ""]) -> Float[Array, "*row"]:
     """``r^2 / 2`` inside the threshold, and its tangent outside."""
     psi = score(residual, threshold)
     return psi * (residual - psi / 2)
 
 
-def reweight(residual: Float[Array, "*row"], threshold: Float[ArrayLike, ""]) -> Float[Array, "*row"]:
+def reweight(residual: Float[Array, "*row"], threshold: Float[Array, ""]) -> Float[Array, "*row"]:
     """``psi(r) / r``: the curvature of the least parabola that lies above the loss and touches it at r."""
     return 1 / (abs(residual) / threshold).clip(min=1)
 
 
 def curvature(
-    residual: Float[Array, "row"], weights: Float[Array, "row"], scale: Float[ArrayLike, ""], threshold: ArrayLike
+    residual: Float[Array, "row"], weights: Float[Array, "row"], scale: Float[Array, ""], threshold: Array
 ) -> Float[Array, ""]:
     """The mean second derivative, ``P(|r| < threshold * scale)``.
 

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from . import losses
+from .arrays import Array
 
 Layers = tuple[tuple[Float[Array, "in out"], Float[Array, "out"]], ...]
 

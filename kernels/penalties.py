@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+from .arrays import Array
 
 SCAD_GAMMA = 3.7
 MCP_GAMMA = 3.0
@@ -21,7 +23,7 @@ class Penalty(NamedTuple):
 def soft_threshold(blocks: Float[Array, "width *group"], level: Float[Array, "*group"]) -> Float[Array, "width *group"]:
     """Shrink each block towards zero: ``max(1 - level / ||block||, 0) * block``."""
     length = jnp.linalg.norm(blocks, axis=0)
-    return (1 - level / length.clip(min=1e-30)).clip(min=0) * blocks
+    return (1 - level / length.clip(min=1e-20)).clip(min=0) * blocks
 
 
 def _tapered(start: float, end: float) -> Penalty:

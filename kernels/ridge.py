@@ -10,14 +10,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from . import losses
+from .arrays import Array
 
 # Bounds on a block's penalty, relative to the data's total weight.
 LEAST_PENALTY, MOST_PENALTY = 1e-7, 1e4
 # Keeps a float32 Cholesky factor real. It damps the Newton steps and leaves their fixed point alone.
 DAMPING = 1e-5
+# Residuals of this many robust standard deviations count half while penalties are tuned.
+GROSS = 5.0
 
 
 class Chunk(NamedTuple):
@@ -66,26 +69,32 @@ def absorb(chunk: Chunk, state: State, settings: Settings) -> tuple[State, Poste
     target, weights, spread = chunk.target.ravel(), chunk.weights.ravel(), chunk.spread.ravel()
     grams = (chunk.design * chunk.weights[..., None]).swapaxes(1, 2) @ chunk.design
     gram, earlier, earlier_descent = grams.sum(axis=0), state.precision.sum(axis=0), state.descent.sum(axis=0)
-    count, information = jnp.sum(weights > 0, dtype=weights.dtype), weights @ spread
+    # The scale is that of the rows that inform the fit. By weight alone, a few rare assignments would set it.
+    mass = weights * spread
+    count, information = jnp.sum(weights > 0, dtype=weights.dtype), mass.sum()
     eye = jnp.eye(len(gram), dtype=gram.dtype)
 
-    def update(_: int, carry: tuple) -> tuple:
+    def update(index: int, carry: tuple) -> tuple:
         coef, penalty, residual, edf, *_ = carry
         correction = count / jnp.maximum(count - edf, 0.1 * count)
-        scale = losses.robust_scale(residual, weights) * jnp.sqrt(correction)
-        cutoff, curvature = settings.threshold * scale, losses.curvature(residual, weights, scale, settings.threshold)
+        scale = losses.robust_scale(residual, mass) * jnp.sqrt(correction)
+        cutoff, curvature = settings.threshold * scale, losses.curvature(residual, mass, scale, settings.threshold)
         precision = earlier + curvature * gram
         root = solve_triangular(_factor(precision, penalty), eye, lower=True)
         inverse = root.T @ root
+        # Huber's evidence would open a block just to reach one gross error at the edge of the data. So the
+        # penalties are tuned without such rows, and only the last update, which fixes the fit, counts them all.
+        grossness = (residual / (GROSS * jnp.maximum(cutoff, scale))) ** 4
+        counted = weights / (1 + jnp.where(index < settings.updates - 1, grossness, 0))
 
         def newton(_: int, point: tuple[Array, Array]) -> tuple[Array, Array]:
             coef, residual = point
             prior = earlier_descent - earlier @ (coef - state.coef) - penalty * coef
-            descent = (weights * losses.score(residual, cutoff)) @ design + prior
+            descent = (counted * losses.score(residual, cutoff)) @ design + prior
             step = inverse @ descent
             change = design @ step
             # Going to the minimum of a majorising parabola along the step can only lower the loss.
-            bend = (weights * losses.reweight(residual, cutoff)) @ change**2 + step @ (earlier @ step + penalty * step)
+            bend = (counted * losses.reweight(residual, cutoff)) @ change**2 + step @ (earlier @ step + penalty * step)
             length = (descent @ step) / bend.clip(min=1e-30)
             return coef + length * step, residual - length * change
 

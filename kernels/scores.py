@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
+from .arrays import Array
 from .basis import interact, whitener
 
 
@@ -15,7 +16,9 @@ class Scores(NamedTuple):
     """For each rank from one up, the largest statistic among the blocks of that rank."""
 
 
-def _project(blocks: Float[Array, "group width row"], onto: Float[Array, "row probe"]) -> Float[Array, "group width probe"]:
+def _project(
+    blocks: Float[Array, "group width row"], onto: Float[Array, "row probe"]
+) -> Float[Array, "group width probe"]:
     return (blocks.reshape(-1, blocks.shape[2]) @ onto).reshape(*blocks.shape[:2], onto.shape[1])
 
 

@@ -9,7 +9,7 @@ import jaxtem
 
 def trial(seed=0, n=400, arms=2, confounded=False):
     """``(X, y, arm, effect)``: "a" and "b" modify the last arm's effect, and "c" has a main effect only."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(100 + seed)
     X = pd.DataFrame(rng.normal(size=(n, 5)), columns=list("abcde"))
     arm = rng.binomial(1, expit(X.c)) if confounded else rng.integers(arms, size=n)
     effect = (1 + 2 * X.a + 2.5 * np.cos(1.5 * X.b)).to_numpy()

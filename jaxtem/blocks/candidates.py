@@ -57,7 +57,9 @@ class Candidates:
         self._weights = self.padded(weights / weights.sum())
         self._hosts = covariates.hosts
         self._cached = memory.FLOAT * self.rows * self.count / self._hosts <= memory.cache_bytes()
-        self._tiles = hosts.mine(lambda start, stop: self._plan(np.arange(start, stop), contrasts), self.count, self._hosts)
+        self._tiles = hosts.mine(
+            lambda start, stop: self._plan(np.arange(start, stop), contrasts), self.count, self._hosts
+        )
 
     def _plan(self, columns: np.ndarray, contrasts: int, compiled: bool = True) -> list[Tile]:
         tiles = []
@@ -118,7 +120,7 @@ class Candidates:
         """
         compiled = compiled or not self._small
         shared = resident((self._weights, arrays)) if compiled else (self._weights, arrays)
-        static = {"kernel": function, "options": tuple(options.items())}
+        static: dict[str, Any] = {"kernel": function, "options": tuple(options.items())}
 
         def visit(tile: Tile) -> tuple[np.ndarray, Any]:
             values = self._load(tile, compiled=not self._small)

@@ -43,7 +43,10 @@ class Streamed:
 
     def __init__(self, candidates: Candidates, task: Task) -> None:
         self._candidates, self._task = candidates, task
-        self._multipliers, self._shares = candidates.padded(task.multipliers), candidates.padded(task.weights / task.weights.sum())
+        self._multipliers, self._shares = (
+            candidates.padded(task.multipliers),
+            candidates.padded(task.weights / task.weights.sum()),
+        )
         results = candidates.sweep(_whitening, self._multipliers.T.copy(), self._shares)
         self._transforms = {columns[0]: transform for columns, (transform, _) in results}
         self.ranks = candidates.collect(results, 1).astype(int)

@@ -29,6 +29,8 @@ class PathOptions:
     """A count, or falling values on the task's scale."""
     min_ratio: float = 0.01
     tol: float = 3e-3
+    exact_lad: bool = True
+    """Otherwise LAD is rounded off as the learners round it, which takes far fewer iterations."""
 
 
 class Step(NamedTuple):
@@ -70,7 +72,9 @@ class Path:
 
         free_blocks = [block.values for block in dictionary.blocks(free).values()]
         loss = losses.LOSSES[task.loss]
-        self.threshold = loss.threshold * Projection(task, free_blocks).scale
+        self.threshold = (loss.threshold if options.exact_lad else loss.newton_threshold) * Projection(
+            task, free_blocks
+        ).scale
         null = Projection(task, free_blocks, self.threshold)
         unit = self.threshold if loss.degree == 1 else 1.0
         self._pull = self._relative(dictionary.gradient_norms((null.root**2 * null.score / unit)[None]))
@@ -80,7 +84,9 @@ class Path:
             # The margin keeps the first model empty despite rounding and the null fit's tolerance.
             self.lambdas = self._largest * 1.001 * options.min_ratio ** np.linspace(0, 1, options.lambdas)
 
-        settings = Settings(*np.float32([self.threshold, unit, options.tol]), np.int32(MAX_ITERATIONS))
+        settings = Settings(
+            np.float32(self.threshold), np.float32(unit), np.float32(options.tol), np.int32(MAX_ITERATIONS)
+        )
         self._set = WorkingSet(task, lane_weights, held_out, settings, options.penalty, options.solver)
         sizes = np.cumsum([len(block) for block in fixed_columns(task) + free_blocks])[:-1]
         free_coef = dict(zip([INTERCEPT, AVERAGES, *free], np.split(null.coef, sizes), strict=True))

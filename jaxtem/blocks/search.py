@@ -63,7 +63,9 @@ class Search:
         no_span = np.zeros((candidates.rows, 0), np.float32)
         arrays = candidates.padded(fixed.T, axis=1), no_span, candidates.padded(probes)
         expansion = {"df": 2} if candidates.count > QUADRATIC_BEYOND else None
-        results = candidates.sweep(scores.conditional, *arrays, label="Scanning", expansion=expansion, shown=probes.shape[1])
+        results = candidates.sweep(
+            scores.conditional, *arrays, label="Scanning", expansion=expansion, shown=probes.shape[1]
+        )
         ends = np.cumsum([targets.shape[1] for targets in self._targets])[:-1]
         rank = candidates.collect(results, 1)
         parts = np.split(candidates.collect(results, 0), ends, axis=1)
@@ -85,11 +87,14 @@ class Search:
         design = np.vstack(blocks)
         design *= self._root.T.astype(np.float32)
         freedom = np.bincount(owner, minlength=len(pool)) * residual.shape[1]
-        span, residual, chosen = design[:0], residual.astype(np.float32), []
+        span, residual = design[:0], residual.astype(np.float32)
+        chosen: list[int] = []
         size = np.count_nonzero(self._weights)
         while len(chosen) < MOST_CHOSEN and len(span) < size / 3:
             noise = np.trace(self._noise(residual)) / residual.shape[1] * size / (size - len(span))
-            current = Evidence(np.bincount(owner, ((design @ residual) ** 2).sum(axis=1), len(pool)) / (noise + 1e-9), freedom)
+            current = Evidence(
+                np.bincount(owner, ((design @ residual) ** 2).sum(axis=1), len(pool)) / (noise + 1e-9), freedom
+            )
             best = current.strongest(1)
             if not len(best) or current.p_values[best[0]] > FALSE_SHARE * (len(chosen) + 1) / candidates.count:
                 break

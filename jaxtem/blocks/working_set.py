@@ -34,7 +34,9 @@ class WorkingSet:
         self._held_out = self._weights if held_out is None else np.vstack([task.weights, held_out], dtype=np.float32)
         self._levels = [np.inf, np.inf]
 
-    def begin(self, blocks: dict[int, Block], factors: np.ndarray, free_coef: dict[int, np.ndarray], size: int, compress: bool) -> None:
+    def begin(
+        self, blocks: dict[int, Block], factors: np.ndarray, free_coef: dict[int, np.ndarray], size: int, compress: bool
+    ) -> None:
         """Pack the first groups into ``size`` slots, and start every lane from the fit on the unpenalised ones."""
         pieces = fixed_columns(self._task) + [block.values for block in blocks.values()]
         target, weights, held_out = self._task.target, self._weights, self._held_out

@@ -38,7 +38,11 @@ class Means:
         if len(influence) < 2:
             return cls(estimate, np.full((len(estimate),) * 2, np.nan), 1)
         # Each stratum's own mean was taken out of the residuals, which costs a degree of freedom.
-        share = 1 / len(influence) if study.strata is None else max((study.strata.max() + 1) / len(study.y), 1 / len(influence))
+        share = (
+            1 / len(influence)
+            if study.strata is None
+            else max((study.strata.max() + 1) / len(study.y), 1 / len(influence))
+        )
         return cls(estimate, influence.T @ influence / (1 - min(share, 0.5)), len(influence) - 1)
 
     def along(self, directions: np.ndarray, level: float) -> pd.DataFrame:

@@ -34,8 +34,8 @@ class Blend:
         return means @ coding(means.shape[1])
 
     def predict(self, values: np.ndarray) -> np.ndarray:
-        direct = self.direct(values) if self.share < 1 else 0
-        return (1 - self.share) * direct + (self.share * self.indirect(values) if self.share else 0)
+        direct = self.direct(values)
+        return direct + self.share * (self.indirect(values) - direct) if self.share else direct
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,10 +64,15 @@ def _find_products(table: Table, task: Task) -> Products | None:
     pairs = np.argwhere(np.triu(source[:, None] != source))
 
     centred = task.target - task.multipliers @ task.constant()
-    scores = (task.weights * losses.score(centred, task.judging_cutoff(centred)) * task.multipliers.T).astype(np.float32)
+    scores = (task.weights * losses.score(centred, task.judging_cutoff(centred)) * task.multipliers.T).astype(
+        np.float32
+    )
     squares = bounded**2
-    chi = sum(((bounded.T * u) @ bounded) ** 2 / ((squares.T * u**2) @ squares + 1e-12) for u in scores)[*pairs.T]
-    strongest = np.argsort(-chi)[: min(MOST_PRODUCTS, np.count_nonzero(chi > chdtri(len(scores), TEST_LEVEL / len(chi))))]
+    each = [((bounded.T * u) @ bounded) ** 2 / ((squares.T * u**2) @ squares + 1e-12) for u in scores]
+    chi = np.sum(each, axis=0)[*pairs.T]
+    strongest = np.argsort(-chi)[
+        : min(MOST_PRODUCTS, np.count_nonzero(chi > chdtri(len(scores), TEST_LEVEL / len(chi))))
+    ]
     chosen = tested[pairs[strongest]]
     return Products(encoder, chosen, centres[chosen]) if len(chosen) else None
 
@@ -93,4 +98,6 @@ def boost(table: Table, task: Task) -> Fit | None:
 
 def resample(table: Table, task: Task, fit: Fit) -> list[Interactions]:
     products = fit.model.products
-    return [Interactions(products, trees) for trees in BOOSTER.resample(products.table(table), thinned(task), fit.tuned)]
+    return [
+        Interactions(products, trees) for trees in BOOSTER.resample(products.table(table), thinned(task), fit.tuned)
+    ]

@@ -6,17 +6,24 @@ from typing import Any
 import numpy as np
 
 from ..blocks.candidates import Candidates
-from ..blocks.search import Evidence, Search, tamed
 from ..inputs import options
-from ..inputs.covariates import Covariates, Table
+from ..inputs.covariates import Table
 from ..inputs.study import Study
 from ..kernels import contrasts, losses
-from ..learners.additive import few
 from ..task import Task, deal, generator, group_means
 from . import outcome, outliers, propensity
+from .survey import NONE, Survey, survey
 
-# Li et al.'s methods: the power of the propensity, and whether the outcome models are removed from y.
-METHODS = {"mcm": (1, False), "mcm-ea": (1, True), "a": (0, False), "r": (0, True), "ipw": (2, False), "aipw": (2, True)}
+# Li et al.'s methods: the power of the propensity, whether the outcome models are removed from y, and whether
+# the weights are tapered under a robust loss.
+METHODS = {
+    "mcm": (1, False, True),
+    "mcm-ea": (1, True, False),
+    "a": (0, False, False),
+    "r": (0, True, False),
+    "ipw": (2, False, True),
+    "aipw": (2, True, True),
+}
 # Models for each arm see every covariate of a table this narrow, so that trees can find pure interactions.
 WHOLE_TABLE = 128
 
@@ -70,13 +77,18 @@ class Nuisances:
         return means + group_means(residual[:, None], self.base.weights, self.study.strata)
 
     def task(self, method: str = "r") -> Task:
-        power, removes_models = METHODS[method]
+        power, removes_models, tapered = METHODS[method]
         weights, multipliers, mix = contrasts.method_terms(self.study.arm, self.propensity, power)
         if removes_models:
             target = self.base.target - (mix * self.means).sum(axis=1)
         else:
             target = self.base.target - self.baseline
             target = target - self.base.but(target=target).constant()
+        if tapered and self.base.loss != "squared":
+            # Under a bounded score, one rare assignment outvotes all its neighbours. Tapering by a function
+            # of x alone stops that, and leaves the effect at each x as it was.
+            ratios = np.where(self.propensity > 0, self.propensity / self.study.shares, 1)
+            weights = weights * ratios.min(axis=1) ** power
         weights = weights * self.base.weights
         return self.base.but(target=target, multipliers=multipliers, weights=weights / weights.mean())
 
@@ -109,65 +121,19 @@ def make_folds(study: Study, cv: int, seed: int, purpose: str = "folds") -> np.n
     return deal(rarest[study.clusters], study.clusters, min(cv, present.sum(axis=0).min()), generator(seed, purpose))
 
 
-@dataclass(frozen=True, eq=False)
-class _Survey:
-    """The covariates that the nuisance models will see."""
-
-    table: Table
-    names: list
-    columns: np.ndarray
-    for_arm: np.ndarray
-    """Positions in ``table``, strongest first; empty if nothing predicts the arm."""
-
-
-def _survey(
-    study: Study, recipe: Recipe, target: np.ndarray, shares: np.ndarray, asks_arm: bool, candidates: Candidates | None, keep: np.ndarray
-) -> _Survey:
-    targets = [tamed(target), (study.received - shares)[:, 1:]]
-    ones = np.ones((len(target), 1))
-    searches: list[Search | None] = []
-    sources: list[Covariates] = [table for table in (study.covariates, study.adjust) if table]
-    whole = [few(t.shape[1], len(target)) or (recipe.by_arm and t.shape[1] <= WHOLE_TABLE) for t in sources]
-    for source, is_whole in zip(sources, whole, strict=True):
-        if asks_arm or not is_whole:
-            given = candidates if source is study.covariates else None
-            searches.append(Search(given or Candidates(source, study.weights), targets, ones, study.weights))
-        else:
-            searches.append(None)
-    unbalanced = asks_arm and any(search and propensity.is_unbalanced(search.evidence[1]) for search in searches)
-
-    tables, names, chosen, for_arm, strengths = [], [], [], [], []
-    for source, is_whole, search in zip(sources, whole, searches, strict=True):
-        forced = keep if source is study.covariates else keep[:0]
-        columns, arm_columns = np.arange(source.shape[1]), keep[:0]
-        if search and unbalanced:
-            arm_columns = columns if few(len(columns), len(target)) else np.union1d(search.choose(1), forced)
-            strengths.append(np.array(search.evidence[1])[:, arm_columns])
-        if search and not is_whole:
-            columns = np.unique(np.concatenate([search.choose(0), arm_columns, forced]))
-        for_arm.append(len(names) + np.searchsorted(columns, arm_columns))
-        tables.append(source.table(columns))
-        names += [source.schema.label(column) for column in columns]
-        chosen.append(columns)
-    positions = np.concatenate(for_arm)
-    if strengths:
-        positions = positions[Evidence(*np.hstack(strengths)).strongest(len(positions))]
-    return _Survey(tables[0] if len(tables) == 1 else tables[0].beside(tables[1]), names, chosen[0], positions)
-
-
-def _assign(study: Study, recipe: Recipe, task: Task, shares: np.ndarray, survey: _Survey) -> tuple[np.ndarray, str]:
+def _assign(study: Study, recipe: Recipe, task: Task, shares: np.ndarray, seen: Survey) -> tuple[np.ndarray, str]:
     """The propensities, and a phrase for where they came from."""
     if study.propensity is not None:
         return study.propensity, "known propensities"
     by_shares = shares, "the arms' shares" + ("" if study.strata is None else " in each stratum")
     if recipe.assignment == "randomized":
         return by_shares
-    names = [survey.names[column] for column in survey.for_arm]
-    propensity.refuse_separation(study, survey.table.select(survey.for_arm), names)
+    names = [seen.names[column] for column in seen.for_arm]
+    propensity.refuse_separation(study, seen.table.select(seen.for_arm), names)
     if recipe.assignment != "auto":
-        fitted = propensity.from_classifier(recipe.assignment, study, survey.table, task, shares)
+        fitted = propensity.from_classifier(recipe.assignment, study, seen.table, task, shares)
         return fitted, f"propensities cross-fitted by {type(recipe.assignment).__name__}"
-    fitted = propensity.estimate(study, survey.table, np.sort(survey.for_arm), task, shares) if names else shares
+    fitted = propensity.estimate(study, seen.table, np.sort(seen.for_arm), task, shares) if names else shares
     if np.array_equal(fitted, shares):
         return shares, f"{by_shares[1]}, since no covariate predicts the arm"
     propensity.refuse_no_overlap(study, fitted, shares, names)
@@ -183,24 +149,26 @@ def _stratum_levels(study: Study, task: Task, shares: np.ndarray) -> np.ndarray:
 
 
 def fit_nuisances(
-    study: Study, recipe: Recipe, candidates: Candidates | None = None, keep: np.ndarray | None = None
+    study: Study, recipe: Recipe, candidates: Candidates | None = None, keep: np.ndarray = NONE
 ) -> Nuisances:
     """``candidates`` are rank splines of X that the caller has anyway; ``keep`` are columns that no search drops."""
     y, capped = (study.y, np.zeros(0, int)) if recipe.loss == "squared" else outliers.cap_gross_errors(study.y)
     centre = float(np.median(y))
     scale = float(np.std(y - centre))
     folds = make_folds(study, recipe.cv, recipe.seed)
-    base = Task((y - centre) / scale, np.ones((len(y), 1)), study.weights, "squared", folds, study.clusters, recipe.seed)
+    base = Task(
+        (y - centre) / scale, np.ones((len(y), 1)), study.weights, "squared", folds, study.clusters, recipe.seed
+    )
     shares = propensity.arm_shares(study)
     baseline = _stratum_levels(study, base, shares)
     within = base.but(target=base.target - baseline)
 
     asks_arm = study.propensity is None and recipe.assignment != "randomized"
-    nothing = np.zeros(0, int)
-    survey = _Survey(Table(np.zeros((len(y), 0)), nothing), [], nothing, nothing)
+    seen = Survey(Table(np.zeros((len(y), 0)), NONE))
     if asks_arm or recipe.main_effect is not None:
-        survey = _survey(study, recipe, within.target, shares, asks_arm, candidates, nothing if keep is None else keep)
-    chances, assignment = _assign(study, recipe, base, shares, survey)
+        widest = WHOLE_TABLE if recipe.by_arm else 0
+        seen = survey(study, within.target, shares, asks_arm=asks_arm, widest=widest, keep=keep, candidates=candidates)
+    chances, assignment = _assign(study, recipe, base, shares, seen)
     chances, clipped = (chances, 0) if chances is shares else propensity.clip(study, chances, shares)
 
     def choose(residual: np.ndarray) -> str:
@@ -211,8 +179,8 @@ def fit_nuisances(
     if recipe.main_effect is None:
         fitted = outcome.by_arm_means(study, within, choose)
     elif recipe.main_effect == "auto":
-        fitted = (outcome.by_arm if recipe.by_arm else outcome.pooled)(study, survey.table, within, choose)
+        fitted = (outcome.by_arm if recipe.by_arm else outcome.pooled)(study, seen.table, within, choose)
     else:
-        fitted = outcome.foreign(recipe.main_effect, study, survey.table, within, choose)
+        fitted = outcome.foreign(recipe.main_effect, study, seen.table, within, choose)
     base = base.but(loss=fitted.loss)
-    return Nuisances(study, base, centre, scale, capped, chances, assignment, clipped, fitted, baseline, survey.columns)
+    return Nuisances(study, base, centre, scale, capped, chances, assignment, clipped, fitted, baseline, seen.columns)

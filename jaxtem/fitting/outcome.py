@@ -18,7 +18,7 @@ from ..runtime import lanes
 from ..task import Task
 from .interactions import Interactions, boost
 
-PILOT_UPDATES, ROBUST_UPDATES = 10, 8
+PILOT_UPDATES, ROBUST_UPDATES = 10, 12
 # The index is refitted when the link leaves no more than this share of the held-out loss.
 LINK_GAIN, LINK_STEPS = 0.95, 4
 
@@ -115,11 +115,13 @@ def _single_index(smoother: Smoother, table: Table, task: Task) -> tuple[Smoothe
         return fit, link
     for _ in range(LINK_STEPS):
         index = fit.curves.predict(table.values)
-        step = 0.1 * index.std()
-        slope = (1 + (link.curves.predict(index + step) - link.curves.predict(index - step)) / (2 * step)).clip(min=0.1)[:, 0]
+        step = 0.1 * index.std() + 1e-9
+        slope = (1 + (link.curves.predict(index + step) - link.curves.predict(index - step)) / (2 * step)).clip(
+            min=0.1
+        )[:, 0]
         residual = task.residual(index + link.curves.predict(index))
         weights = task.weights * slope**2 * losses.reweight(residual, task.judging_cutoff(residual))
-        refit = smoother.fit(task.but(target=index[:, 0] + residual / slope, weights=weights, loss="squared"), 5)
+        refit = smoother.fit(task.but(target=index[:, 0] + residual / slope, weights=weights, loss="squared"), 8)
         relink = _link(refit, task)
         if task.best_of([fit.held_out + link.held_out, refit.held_out + relink.held_out]) == 0:
             break
@@ -139,7 +141,7 @@ def by_arm(study: Study, table: Table, task: Task, choose: LossChooser) -> Outco
     fits = each_arm(lambda a: smoothers[a].fit(tasks[a], PILOT_UPDATES))
     loss = choose(task.target - _own(np.hstack([fit.held_out for fit in fits]), study))
     tasks = [_robust(each, loss) for each in tasks]
-    fits, links = zip(*each_arm(lambda a: _single_index(smoothers[a], table, tasks[a])), strict=True)
+    fits, links = map(list, zip(*each_arm(lambda a: _single_index(smoothers[a], table, tasks[a])), strict=True))
     means = np.hstack([fit.held_out + link.held_out for fit, link in zip(fits, links, strict=True)])
 
     extended = table.beside(Table(means, np.zeros(study.n_arms, int)))

@@ -25,7 +25,7 @@ def cap_gross_errors(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pull isolated values back into the bulk of the outcome. Returns the outcome and the rows that changed."""
     distance = np.abs(y - np.median(y))
     most = max(len(y) // 200, 1) + (len(y) >= 100)
-    count = min(most + 1, np.count_nonzero(distance) - LEAST_ORDINARY + 1)
+    count = min(most + 1, int(np.count_nonzero(distance)) - LEAST_ORDINARY + 1)
     if count < 2:
         return y, np.zeros(0, int)
     largest = np.sort(np.partition(distance, -count)[-count:])[::-1]
@@ -59,7 +59,11 @@ def choose_loss(y: np.ndarray, residual: np.ndarray, arm: np.ndarray, multiplier
     scale = robust_scale(residual)
     huber = losses.score(residual, scale) / np.mean(abs(residual) <= scale)
     gain = residual.var() / max(huber.var(), 1e-30)
-    if gain <= LEAST_GAIN or _is_skewed(residual, True) or any(_is_skewed(residual[arm == code], False) for code in codes):
+    if (
+        gain <= LEAST_GAIN
+        or _is_skewed(residual, True)
+        or any(_is_skewed(residual[arm == code], False) for code in codes)
+    ):
         return "squared"
     lost = multipliers * (residual - huber - np.mean(residual - huber))[:, None]
     p_value = chdtrc(lost.shape[1], lost.sum(axis=0) @ np.linalg.pinv(lost.T @ lost) @ lost.sum(axis=0))

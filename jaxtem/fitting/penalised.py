@@ -53,7 +53,14 @@ def _record(steps: list[path.Step], task: Task, scale: float, tol: float, chosen
 
 
 def cross_validate(
-    candidates: Candidates, task: Task, options: path.PathOptions, keep: np.ndarray, scale: float, *, one_se: bool, early_stop: bool
+    candidates: Candidates,
+    task: Task,
+    options: path.PathOptions,
+    keep: np.ndarray,
+    scale: float,
+    *,
+    one_se: bool,
+    early_stop: bool,
 ) -> tuple[path.Step, PathRecord]:
     solver = path.cross_validated(dictionary(candidates, task), task, options, keep)
     steps = solver.walk(path.past_best if early_stop else None)

@@ -19,6 +19,8 @@ FLOOR = 0.02
 # Each of two tests of "no covariate predicts the arm" runs at this level.
 BALANCE_LEVEL = 0.02
 NEWTON_ROUNDS = 4
+# Arms are separated when held-out propensities make this share of the mistakes that the arms' shares would make.
+SEPARATED = 0.12
 
 
 def arm_shares(study: Study) -> np.ndarray:
@@ -50,7 +52,9 @@ def refuse_separation(study: Study, table: Table, names: list) -> None:
         return
     for name, x, levels in zip(names, table.values.T, table.levels, strict=True):
         if levels:
-            present = np.bincount(study.arm * levels + x.astype(int), minlength=study.n_arms * levels).reshape(-1, levels)
+            present = np.bincount(study.arm * levels + x.astype(int), minlength=study.n_arms * levels).reshape(
+                -1, levels
+            )
             apart = present @ present.T == 0
         else:
             by_arm = [x[study.arm == code] for code in range(study.n_arms)]
@@ -108,8 +112,8 @@ def from_classifier(classifier: Any, study: Study, table: Table, task: Task, sha
 
 def refuse_no_overlap(study: Study, propensity: np.ndarray, shares: np.ndarray, names: list) -> None:
     """Refuse arms that several covariates together separate."""
-    own = np.arange(len(propensity)), study.arm
-    if len(propensity) >= 50 and np.quantile(propensity[own], 0.02) > 0.4 and (1 - propensity[own]).mean() < 0.15 * (1 - shares[own]).mean():
+    mistakes, guesses = (np.count_nonzero(each.argmax(axis=1) != study.arm) for each in (propensity, shares))
+    if guesses >= 25 and mistakes < SEPARATED * guesses:
         raise ValueError(
             f"The arms do not overlap at all: the columns {some(names)} together separate them. "
             "Drop any that follow from the treatment; otherwise these arms cannot be compared."

@@ -25,7 +25,9 @@ def rank_spans(priority: np.ndarray, folds: np.ndarray, weights: np.ndarray) -> 
     return before, through
 
 
-def rate(spans: tuple[np.ndarray, np.ndarray], benefit: np.ndarray, study: Study, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+def rate(
+    spans: tuple[np.ndarray, np.ndarray], benefit: np.ndarray, study: Study, level: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The area under the targeting curve (AUTOC), and the curve: the extra benefit in each top share of rows."""
     before, through = spans
     width = (through - before).clip(min=1e-12)

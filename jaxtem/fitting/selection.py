@@ -13,8 +13,8 @@ from ..runtime import lanes, memory
 from ..task import Task
 
 # Mammen's two-point multipliers, with the chance of the lower rounded so that a random byte draws one.
-_CHANCE = 185 / 256
-_MULTIPLIERS = np.float32(np.where(np.arange(256) < 185, -np.sqrt(1 / _CHANCE - 1), np.sqrt(_CHANCE / (1 - _CHANCE))))
+_ODDS = 185 / 71
+_MULTIPLIERS = np.array([-((1 / _ODDS) ** 0.5)] * 185 + [_ODDS**0.5] * 71, np.float32)
 LEAST_DRAWS = 199
 MOST_ENTERING = 32
 
@@ -53,7 +53,7 @@ def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tu
     residual = residual - span @ (span.T @ residual)
     padded_span = memory.pad(candidates.padded(span), memory.bucket(span.shape[1], least=16, steps=1), axis=1)
     arrays = candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span
-    smallest = []
+    smallest: list[np.ndarray] = []
     for probes in _probes(task, residual, span, draws):
         results = candidates.sweep(scores.conditional, *arrays, candidates.padded(probes), label="Testing", shown=1)
         if not smallest:
@@ -72,7 +72,9 @@ def _prune(task: Task, kept: list[np.ndarray], members: dict[int, Block], thresh
     while members:
         fit = Projection(task, kept + [block.values for block in members.values()])
         size = np.count_nonzero(task.weights)
-        noise = _noise(task, (fit.root * fit.score)[:, None])[0] / fit.curvature**2 * size / max(size - len(fit.coef), 1)
+        noise = (
+            _noise(task, (fit.root * fit.score)[:, None])[0] / fit.curvature**2 * size / max(size - len(fit.coef), 1)
+        )
         ranks = np.array([len(block.values) for block in members.values()])
         ends = len(fit.coef) - ranks.sum() + np.cumsum(ranks)
         spans = [slice(end - rank, end) for end, rank in zip(ends, ranks, strict=True)]
@@ -108,7 +110,9 @@ def select(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -
     return Selection(np.union1d(keep, np.array(list(members), int)), float(p_value))
 
 
-def picks_on_halves(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float, halves: np.ndarray) -> np.ndarray:
+def picks_on_halves(
+    candidates: Candidates, task: Task, keep: np.ndarray, alpha: float, halves: np.ndarray
+) -> np.ndarray:
     """The covariates that each half-sample selects, pooled. A half is a weight vector on the same bases."""
 
     def pick(index: int) -> np.ndarray:

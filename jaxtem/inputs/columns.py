@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..runtime import memory
 from . import frames
 
 
@@ -72,7 +74,7 @@ class Part:
                 patch = block[top : top + 1024, left : left + 120].copy(order="K")
                 values[left : left + 120, top : top + 1024] = patch.T
         if self.missing is not None:
-            values[block.T == self.missing] = np.nan
+            values[self.missing == block.T] = np.nan
         return values
 
 
@@ -84,7 +86,7 @@ def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
     elif isinstance(data, dict):
         data = pd.DataFrame(data)
     elif isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     elif isinstance(data, np.ndarray) and data.dtype.names:
         data = pd.DataFrame(data)
     elif not hasattr(data, "shape"):
@@ -96,6 +98,8 @@ def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
         )
     if sparse.issparse(data):
         data = data.tocsc()
+    elif isinstance(data, jax.Array) and memory.on_cpu():
+        data = np.asarray(data)
     elif isinstance(data, np.ndarray):
         data = pd.DataFrame(data).infer_objects() if data.dtype.kind in "OUSMmc" else np.asarray(data)
     if missing is not None and isinstance(data, pd.DataFrame):

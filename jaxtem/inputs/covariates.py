@@ -27,7 +27,7 @@ class Schema:
     named: bool
     levels: dict[int, list]
 
-    def label(self, column: int) -> Any:
+    def label(self, column: int | np.integer) -> Any:
         return plain(self.labels[column])
 
     def locate(self, labels: Any, argument: str) -> np.ndarray:
@@ -100,8 +100,8 @@ class Covariates:
             at = np.isinf(values).any(axis=1).argmax()
             rows = np.flatnonzero(np.isinf(values[at]))
             raise ValueError(
-                f"Column {self.schema.label(columns[at])!r} of {self.argument} has {len(rows)} infinite values, in rows "
-                f"{some(rows if self.index is None else self.index[rows])}. Correct them, or set them to NaN."
+                f"Column {self.schema.label(columns[at])!r} of {self.argument} has {len(rows)} infinite values, "
+                f"in rows {some(rows if self.index is None else self.index[rows])}. Correct them, or set them to NaN."
             )
         return values
 
@@ -198,7 +198,9 @@ def _recode(column: pd.Series, levels: list) -> np.ndarray:
     values = [str(value) if isinstance(value, pd.Interval) else value for value in values]
     known = {level: code for code, level in enumerate(levels)}
     seen = [value for value in values if value is not None]
-    if seen and {isinstance(value, str) for value in seen}.isdisjoint(isinstance(v, str) for v in levels if v is not None):
+    if seen and {isinstance(value, str) for value in seen}.isdisjoint(
+        isinstance(v, str) for v in levels if v is not None
+    ):
         raise TypeError(
             f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
         )

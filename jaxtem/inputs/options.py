@@ -25,7 +25,9 @@ def some(values: Iterable, most: int = 5) -> str:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line, however deep the cause lies."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    warnings.warn(message, category, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("jaxtem."), modules))))
+    warnings.warn(
+        message, category, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("jaxtem."), modules)))
+    )
 
 
 def one_of(name: str, value: Any, valid: Collection, also: str = "") -> None:

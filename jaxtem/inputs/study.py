@@ -50,7 +50,9 @@ class Study:
         return np.bincount(self.arm, self.weights) / self.weights.sum()
 
 
-def _copies(covariates: Covariates, columns: np.ndarray, y: np.ndarray, arm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _copies(
+    covariates: Covariates, columns: np.ndarray, y: np.ndarray, arm: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Which columns are a linear function of y, and which are a function of the arm."""
     values = covariates.read(columns).astype(np.float64)
     first_rows = np.unique(arm, return_index=True)[1]
@@ -64,7 +66,7 @@ def _copies(covariates: Covariates, columns: np.ndarray, y: np.ndarray, arm: np.
 
 def _refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray) -> None:
     """Refuse a covariate that is the outcome or the treatment again. A few rows rule out nearly every column."""
-    telling = [np.unique(arm, return_index=True)[1], [y.argmin(), y.argmax()], np.linspace(0, len(y) - 1, 20)]
+    telling: list = [np.unique(arm, return_index=True)[1], [y.argmin(), y.argmax()], np.linspace(0, len(y) - 1, 20)]
     few = np.unique(np.concatenate(telling).astype(int))
     sample = covariates.take(few)
 
@@ -73,7 +75,9 @@ def _refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray) -> No
         for first in range(start, stop, width):
             columns = np.arange(first, min(first + width, stop))
             for column in columns[np.logical_or(*_copies(sample, columns, y[few], arm[few]))]:
-                for found, what in zip(_copies(covariates, column[None], y, arm), ("outcome", "treatment"), strict=True):
+                for found, what in zip(
+                    _copies(covariates, column[None], y, arm), ("outcome", "treatment"), strict=True
+                ):
                     if found[0]:
                         name = covariates.schema.label(column)
                         raise ValueError(f"Column {name!r} of {covariates.argument} is the {what} again. Drop it.")
@@ -108,7 +112,7 @@ def read_study(
         adjust = read_covariates(rows.vector("adjust", adjust).to_numpy()[:, None] if is_vector else adjust, "adjust")
         rows.align("adjust", adjust.shape[0], adjust.index)
     strata, strata_labels = (None, None) if strata is None else pd.factorize(rows.labels("strata", strata).iloc[kept])
-    if strata is not None and len(np.unique(strata * len(labels) + arm)) == len(strata_labels):
+    if strata is not None and len(np.unique(strata * len(labels) + arm)) == strata.max() + 1:
         raise ValueError("No stratum holds more than one arm. If whole clusters were assigned, pass them as groups=.")
     clusters = None if groups is None else pd.factorize(rows.labels("groups", groups).iloc[kept])[0]
     if clusters is not None:

@@ -70,7 +70,9 @@ class Rows:
         distinct = series.dropna().unique()
         void = [v for v in distinct if not v.strip()] if pd.api.types.infer_dtype(distinct) == "string" else []
         infinite = np.isinf(frames.as_floats(series)) if frames.is_number_dtype(series.dtype) else False
-        self.refuse(name, series.isna().to_numpy() | series.isin(void).to_numpy() | infinite, "missing or infinite values")
+        self.refuse(
+            name, series.isna().to_numpy() | series.isin(void).to_numpy() | infinite, "missing or infinite values"
+        )
         return series
 
 
@@ -112,7 +114,9 @@ def read_arms(treatment: pd.Series) -> tuple[np.ndarray, list]:
     folded = pd.Index(["".join(str(label).split()).casefold() for label in labels])
     if folded.has_duplicates:
         alike = [label for label, twin in zip(labels, folded.duplicated(keep=False), strict=True) if twin]
-        raise ValueError(f"The arms {some(alike)} of treatment differ only in case, spaces or type. Spell each one way.")
+        raise ValueError(
+            f"The arms {some(alike)} of treatment differ only in case, spaces or type. Spell each one way."
+        )
     if counts.min() < LEAST_ARM_SIZE:
         raise ValueError(
             f"Arm {labels[counts.argmin()]!r} of treatment has {counts.min()} rows, and at least {LEAST_ARM_SIZE} are "
@@ -134,7 +138,9 @@ def read_propensity(rows: Rows, propensity: Any, labels: list) -> np.ndarray:
         by_text = {str(key): key for key in given}
         keys = [label if label in given else by_text.get(str(label)) for label in labels]
         if None in keys:
-            raise ValueError(f"propensity has {some(given)}, but needs an entry for each arm: {some(labels, MOST_ARMS)}.")
+            raise ValueError(
+                f"propensity has {some(given)}, but needs an entry for each arm: {some(labels, MOST_ARMS)}."
+            )
         source = propensity if isinstance(propensity, pd.DataFrame) or isinstance(given, Mapping) else None
         table = np.column_stack([column(given[key].to_numpy() if source is None else given[key]) for key in keys])
     elif len(labels) == 2 and not any(isinstance(label, str) for label in labels) and np.shape(given)[1:] in ((), (1,)):

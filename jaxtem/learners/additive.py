@@ -37,15 +37,14 @@ def smooth_columns(table: Table, task: Task) -> np.ndarray:
     task = task.take(rows)
     candidates = Candidates(Covariates.of(table).take(rows), task.weights, contrasts=task.multipliers.shape[1])
     parts = np.split(task.multipliers, [1], axis=1) if task.joint else [task.multipliers]
-    return np.unique(np.concatenate([Search(candidates, [tamed(task.target)], c, task.weights).choose() for c in parts]))
+    return np.unique(
+        np.concatenate([Search(candidates, [tamed(task.target)], c, task.weights).choose() for c in parts])
+    )
 
 
 def effect_smoother(table: Table, columns: np.ndarray, task: Task, linear: bool = False) -> Smoother:
-    """A smoother for an effect. A free intercept absorbs any shift between the loss's centre and g."""
-    if task.joint:
-        return Smoother(table, columns, task, BUDGET * 4 // 3)
-    most = 1 if linear else bases.FULL_SIZE
-    return Smoother(table, columns, task, BUDGET, most=most, controls=np.ones((len(task.target), 1)))
+    budget = BUDGET * 4 // 3 if task.joint else BUDGET
+    return Smoother(table, columns, task, budget, most=1 if linear else bases.FULL_SIZE)
 
 
 class Additive(Learner):
@@ -97,11 +96,13 @@ class Additive(Learner):
 
     def _fit_gam(self, table: Table, columns: np.ndarray, task: Task) -> Curves:
         knots = min(round(np.sqrt(len(task.target)) / 2), MOST_KNOTS) if self.knots is None else self.knots
-        splines = [bases.bspline_basis(table.values[:, c], table.levels[c], task.weights, knots, self.degree) for c in columns]
+        splines = [
+            bases.bspline_basis(table.values[:, c], table.levels[c], task.weights, knots, self.degree) for c in columns
+        ]
         m = task.multipliers.shape[1]
         parts = [slice(0, 1), slice(1, m)] if task.joint else [slice(0, m)]
         groups = [(term, part) for term in range(len(columns)) for part in parts]
-        settings = path.PathOptions(self.penalty, lambdas=20, min_ratio=0.02, tol=1e-2)
+        settings = path.PathOptions(self.penalty, lambdas=20, min_ratio=0.02, tol=1e-2, exact_lad=False)
         settings = settings if self.sparsity is None else replace(settings, lambdas=np.array([self.sparsity]))
         coef = np.zeros((1 + sum(basis.table.shape[1] for basis in splines), m))
         if not groups:
@@ -111,7 +112,9 @@ class Additive(Learner):
         steps = []
         for smoothness in SMOOTHNESS_GRID if self.smoothness is None else (self.smoothness,):
             blocks = [
-                _whitened_block(splines[term], table.values[:, columns[term]], task.multipliers[:, part], task, smoothness)
+                _whitened_block(
+                    splines[term], table.values[:, columns[term]], task.multipliers[:, part], task, smoothness
+                )
                 for term, part in groups
             ]
             steps += path.cross_validated(Held(blocks), task, settings, np.zeros(0, int)).walk(path.past_best)

@@ -1,6 +1,7 @@
 """Intervals from resamples, widened by the bias that an additive fit finds in the held-out residuals."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -33,13 +34,15 @@ class Resampled:
     def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = moments(self.resamples, values, direction)
         corrected = (self.model.predict(values) + self.bias.predict(values)) @ direction
-        reach = stdtrit(len(self.resamples) - 1, 0.5 + level / 2) * np.sqrt(variance + self.bias.variance(values, direction))
+        reach = stdtrit(len(self.resamples) - 1, 0.5 + level / 2) * np.sqrt(
+            variance + self.bias.variance(values, direction)
+        )
         return np.minimum(mean, corrected) - reach, np.maximum(mean, corrected) + reach
 
 
 def resampled(table: Table, task: Task, fit: Fit, resamples: list) -> Resampled:
     """A fit that ran no folds takes each row's held-out prediction from the resamples that left the row out."""
-    held_out = fit.held_out
+    held_out: Any = fit.held_out
     if not held_out.size:
         unseen = (task.bootstrap_weights(len(resamples)) == 0) + 1e-9
         held_out = sum(out[:, None] * model.predict(table.values) for out, model in zip(unseen, resamples, strict=True))

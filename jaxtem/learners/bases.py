@@ -62,7 +62,9 @@ class Basis:
         """With mean zero in training. NaN gives zeros, the average, unless training had a column for it."""
         row, fraction = self.locate(x)
         size = len(self.table)
-        mass = np.bincount(row, weights * (1 - fraction), size) + np.bincount(row + 1, weights * fraction, size + 1)[:-1]
+        mass = (
+            np.bincount(row, weights * (1 - fraction), size) + np.bincount(row + 1, weights * fraction, size + 1)[:-1]
+        )
         table = self.table - mass @ self.table / mass.sum()
         table[-1] *= mass[-1] > 0
         return replace(self, table=table.astype(np.float32))
@@ -79,7 +81,9 @@ def _grid(observed: np.ndarray, margin: float, knee: float = KNEE) -> tuple[Basi
     inner = sample.clip(sample[trim], sample[-1 - trim])
     inner = inner if inner[0] < inner[-1] else observed
     origin, scale = float(inner.mean()), float(inner.std()) or 1.0
-    low, high = _compress((np.array([observed.min(), observed.max()]) - origin) / scale, knee) + np.array([-margin, margin])
+    low, high = _compress((np.array([observed.min(), observed.max()]) - origin) / scale, knee) + np.array(
+        [-margin, margin]
+    )
     grid = np.linspace(low, high if high > low else low + 1, GRID + 1)
     empty = Basis(np.zeros((GRID + 2, 0)), np.zeros(0, int), origin, scale, knee, float(low), float(grid[1] - low))
     return empty, grid, _compress((sample - origin) / scale, knee)
@@ -132,13 +136,16 @@ def smooth_basis(x: np.ndarray, levels: int, weights: np.ndarray, size: int) -> 
 
 
 def bspline_basis(x: np.ndarray, levels: int, weights: np.ndarray, knots: int, degree: int) -> Basis:
-    """B-splines on ``knots`` even interior knots, as the first block; a line for two values."""
+    """B-splines with ``knots`` interior knots at quantiles, as the first block; a line for two values."""
     if not is_curved(x, levels):
         return smooth_basis(x, levels, weights, 1)
-    empty, grid, _ = _grid(x[~np.isnan(x)], 0.0)
-    breaks = np.arange(-degree, knots + degree + 2) / (knots + 1)
-    table = BSpline.design_matrix(np.linspace(0, 1, len(grid)), breaks, degree).toarray()
-    return _filled(empty, [table], x, weights)
+    empty, grid, sample = _grid(x[~np.isnan(x)], 0.0)
+    # SCAD leaves a large block unpenalised, and a spline would then chase one outlier in a thin tail. So the
+    # splines stop short of the tails, which follow a line.
+    breaks = np.unique(np.quantile(sample, np.linspace(0.02, 0.98, knots + 2)))
+    breaks = breaks if len(breaks) > 1 else grid[[0, -1]]
+    table = BSpline.design_matrix(grid.clip(*breaks[[0, -1]]), np.pad(breaks, degree, mode="edge"), degree).toarray()
+    return _filled(empty, [table, grid[:, None]], x, weights)
 
 
 def candidate_basis(x: np.ndarray, levels: int, weights: np.ndarray, df: int, width: int) -> Basis:

@@ -61,7 +61,12 @@ class Boosted:
         if not len(self.leaf):
             return np.tile(self.constant, (len(values), 1))
         batches = [
-            kernel.Trees(*(memory.pad(each[at : at + TREES_PER_CALL], TREES_PER_CALL) for each in (self.feature, self.cut, self.leaf)))
+            kernel.Trees(
+                *(
+                    memory.pad(each[at : at + TREES_PER_CALL], TREES_PER_CALL)
+                    for each in (self.feature, self.cut, self.leaf)
+                )
+            )
             for at in range(0, len(self.leaf), TREES_PER_CALL)
         ]
 
@@ -135,7 +140,7 @@ class Boosting(Learner):
         judged = lane_weights if held_out is None else resident(list(padded(held_out[:, rows] / mean_weight, 1)))
         least_mass = self.min_leaf * np.average(task.spread, weights=task.weights) / min(len(constant), 4)
         threshold, cutoff = losses.LOSSES[task.loss].newton_threshold, task.judging_cutoff(residual)
-        settings = kernel.Settings(*np.float32([threshold, cutoff, self.rate, self.row_share, least_mass]))
+        settings = kernel.Settings(*map(np.float32, (threshold, cutoff, self.rate, self.row_share, least_mass)))
         states = [kernel.State(padded(residual), np.float32(robust_scale(residual)))] * len(weights)
 
         count = len(binning.edges)
@@ -145,8 +150,11 @@ class Boosting(Learner):
             while len(curve) <= max(rounds, 1) and (held_out is None or len(curve) - np.argmin(curve) <= 2 * STRETCH):
                 columns = rng.random((len(weights), STRETCH, count)).argsort(axis=2)[..., :offered].astype(np.int32)
                 keys = rng.integers(2**32, size=(len(weights), STRETCH), dtype=np.uint32) | 1
-                calls = [(data, *lane, settings) for lane in zip(lane_weights, judged, states, columns, keys, strict=True)]
-                states, trees, loss = zip(*_grow.map(calls, depth=self.depth), strict=True)  # type: ignore[assignment]
+                calls = [
+                    (data, *lane, settings) for lane in zip(lane_weights, judged, states, columns, keys, strict=True)
+                ]
+                states, outputs = map(list, zip(*_grow.map(calls, depth=self.depth), strict=True))
+                trees, loss = zip(*outputs, strict=True)
                 grown.append(trees)
                 curve += list(np.sum(loss, axis=0))
                 progress.update(STRETCH)
@@ -165,7 +173,13 @@ class Boosting(Learner):
 
     def resample(self, table: Table, task: Task, rounds: int) -> list[Boosted]:
         # Twice the rounds trade the bias that early stopping leaves for variance, which resampling can see.
-        return self.grow(table, task, task.bootstrap_weights(self.resamples), None, max(2 * rounds, STRETCH) if self.rounds is None else rounds)
+        return self.grow(
+            table,
+            task,
+            task.bootstrap_weights(self.resamples),
+            None,
+            max(2 * rounds, STRETCH) if self.rounds is None else rounds,
+        )
 
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:
         return resampled(table, task, fit, self.resample(table, task, fit.tuned))

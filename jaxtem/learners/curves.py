@@ -1,6 +1,7 @@
 """A fitted additive model: one curve for each covariate and contrast."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
@@ -18,7 +19,7 @@ def design_rows(bases: list[Basis], columns: np.ndarray, values: np.ndarray) -> 
 def row_spans(bases: list[Basis]) -> list[slice]:
     """Where each basis lies in ``design_rows``."""
     ends = np.cumsum([1, *(basis.table.shape[1] for basis in bases)]).tolist()
-    return [slice(*span) for span in zip(ends[:-1], ends[1:], strict=True)]
+    return [slice(*span) for span in pairwise(ends)]
 
 
 def z_value(level: float) -> float:

@@ -26,9 +26,11 @@ class Features:
     @classmethod
     def learn(cls, table: Table) -> "Features":
         numbers = table.levels == 0
-        pairs = [(column, cls.VALUE) for column in np.flatnonzero(numbers)]
+        pairs: list[tuple] = [(column, cls.VALUE) for column in np.flatnonzero(numbers)]
         pairs += [(column, cls.MISSING) for column in np.flatnonzero(numbers & np.isnan(table.values).any(axis=0))]
-        pairs += [(column, level) for column, count in enumerate(table.levels) for level in range(int(count == 2), count)]
+        pairs += [
+            (column, level) for column, count in enumerate(table.levels) for level in range(int(count == 2), count)
+        ]
         source, level = np.array(pairs, int).reshape(-1, 2).T
         raw = np.ma.masked_invalid(cls._raw(table.values[:: 1 + len(table.values) // 100_000], source, level))
         low, high, mean, scale = (each.filled(0) for each in (raw.min(0), raw.max(0), raw.mean(0), raw.std(0)))

@@ -61,7 +61,9 @@ class Foreign(Learner):
     def _refit(self, encoder: Features, features: np.ndarray, task: Task, plain: Any, counts: np.ndarray) -> Regressors:
         rows = counts > 0
         problems = zip(plain.targets[:, rows], (plain.weights * counts)[:, rows], strict=True)
-        return Regressors(encoder, [fit_copy(self.regressor, features[rows], *p, task.seed) for p in problems], plain.rotation)
+        return Regressors(
+            encoder, [fit_copy(self.regressor, features[rows], *p, task.seed) for p in problems], plain.rotation
+        )
 
     def fit(self, table: Table, task: Task) -> Fit:
         encoder = Features.learn(table)
@@ -80,5 +82,7 @@ class Foreign(Learner):
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:
         encoder, counts = fit.model.features, list(task.bootstrap_weights(RESAMPLES) / task.weights)
         features = encoder.transform(table.values).astype(np.float64)
-        models = lanes.run(lambda each: self._refit(encoder, features, task, fit.tuned, each), counts, width=1, label="Resampling")
+        models = lanes.run(
+            lambda each: self._refit(encoder, features, task, fit.tuned, each), counts, width=1, label="Resampling"
+        )
         return resampled(table, task, fit, models)

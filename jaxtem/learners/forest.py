@@ -20,7 +20,7 @@ from .reweighting import PlainProblem, reweighted
 _predict = Stage(kernel.predict)
 
 # Leaf sizes are tried on small forests, from the smallest up, until the out-of-bag loss stops falling.
-LEAF_SIZES, TUNING_TREES = (3, 8, 20, 50, 125, 300), 30
+LEAF_SIZES, TUNING_TREES = (1, 3, 8, 20, 50, 125, 300), 30
 # Trees on more rows than this grow in time and size for almost no gain.
 MOST_ROWS = 20_000
 
@@ -36,7 +36,11 @@ def _flatten(forest: Any) -> list[np.ndarray]:
         cut = np.where(inner, tree.threshold, np.inf)
         pieces.append([each[order] for each in (tree.feature.clip(min=0), cut, left, tree.value[:, 0, 0])])
         roots.append(roots[-1] + len(order))
-    fields = [*map(np.concatenate, zip(*pieces, strict=True)), roots[:-1], [each.get_depth() for each in forest.estimators_]]
+    fields = [
+        *map(np.concatenate, zip(*pieces, strict=True)),
+        roots[:-1],
+        [each.get_depth() for each in forest.estimators_],
+    ]
     return [np.asarray(field, kind) for field, kind in zip(fields, "ififii", strict=True)]
 
 
@@ -50,7 +54,9 @@ class Forests:
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         size = memory.bucket(max(len(forest[0]) for forest in self.forests), least=2**15, steps=1)
-        forests = [(kernel.Nodes(*(memory.pad(each, size) for each in forest[:4])), *forest[4:]) for forest in self.forests]
+        forests = [
+            (kernel.Nodes(*(memory.pad(each, size) for each in forest[:4])), *forest[4:]) for forest in self.forests
+        ]
 
         def tile(rows: np.ndarray) -> np.ndarray:
             features = self.features.transform(rows)
@@ -81,7 +87,9 @@ class Forest(Learner):
         self._check_whole(trees=1, min_leaf=1, resamples=2, optional=("min_leaf",))
         options.between("column_share", self.column_share, 0, 1, "(]")
 
-    def _grow(self, features: np.ndarray, task: Task, trees: int, leaf: int, target: np.ndarray, weights: np.ndarray) -> Any:
+    def _grow(
+        self, features: np.ndarray, task: Task, trees: int, leaf: int, target: np.ndarray, weights: np.ndarray
+    ) -> Any:
         from sklearn.ensemble import RandomForestRegressor
 
         return RandomForestRegressor(
@@ -114,7 +122,10 @@ class Forest(Learner):
             if (best := task.best_of([held_out for _, held_out, _ in tried])) < len(tried) - 1:
                 break
         leaf, _, plain = tried[best]
-        grown = [self._with_out_of_bag(features, task, self.trees, leaf, *p) for p in zip(plain.targets, plain.weights, strict=True)]
+        grown = [
+            self._with_out_of_bag(features, task, self.trees, leaf, *p)
+            for p in zip(plain.targets, plain.weights, strict=True)
+        ]
         model = Forests(encoder, [_flatten(forest) for forest, _ in grown], plain.rotation)
         return Fit(model, np.column_stack([held_out for _, held_out in grown]) @ plain.rotation, (leaf, plain))
 

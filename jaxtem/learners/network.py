@@ -103,11 +103,13 @@ class Network(Learner):
         residual = task.target - task.multipliers @ constant
         spread, size = np.sqrt(np.average(task.spread, weights=task.weights)), max(residual.std(), 1e-6)
         arrays = features.transform(table.values), residual / size, task.multipliers / spread
-        data = resident(kernel.Data(*(memory.pad(each, memory.bucket(len(residual)), dtype=np.float32) for each in arrays)))
+        data = resident(
+            kernel.Data(*(memory.pad(each, memory.bucket(len(residual)), dtype=np.float32) for each in arrays))
+        )
         width = arrays[0].shape[1]
         l1 = L1_FACTOR * np.sqrt(np.log(width + 1) / len(residual)) if self.l1 is None else self.l1
         threshold, cutoff = losses.LOSSES[task.loss].newton_threshold, task.judging_cutoff(residual) / size
-        settings = kernel.Settings(*np.float32([threshold, cutoff / 2, self.rate, l1]))
+        settings = kernel.Settings(*map(np.float32, (threshold, cutoff / 2, self.rate, l1)))
 
         judging = np.zeros((len(weights), 1)) if held_out is None else held_out
         height = memory.bucket(min(np.count_nonzero(judging, axis=1).max(), MOST_JUDGED))
@@ -135,7 +137,9 @@ class Network(Learner):
         if self.steps is not None:
             return Fit(self._train(table, task, task.weights[None], None, self.steps)[0][0], np.zeros(0), self.steps)
         models, steps = self._train(table, task, *task.fold_weights(), self.max_steps)
-        average = Networks(models[0].features, [model.members[0] for model in models], models[0].constant, models[0].scale)
+        average = Networks(
+            models[0].features, [model.members[0] for model in models], models[0].constant, models[0].scale
+        )
         return Fit(average, task.out_of_fold(models, table.values), steps)
 
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:

@@ -45,7 +45,10 @@ def reweighted(task: Task, regress: Regress, absolute: bool = False) -> tuple[li
             # A row whose multiplier is nearly zero says nothing of this contrast, and its target would be huge.
             useful = abs(c) > 0.01
             targets[at] = held_out[:, at] + np.divide(residual, c, out=np.zeros(len(c)), where=useful)
-            weights[at] = task.weights * useful * abs(c) ** (1 if absolute else 2)
+            weights[at] = task.weights * useful * c**2
+            if absolute:
+                # Unfloored, one row of a rare assignment would be the median of any leaf that it fell in.
+                weights[at] /= abs(c).clip(min=0.6 * np.average(abs(c), weights=weights[at]))
             weights[at] *= losses.reweight(residual, threshold * robust_scale(residual))
             weights[at] /= weights[at].mean()
             models[at], held_out[:, at] = regress(targets[at], weights[at])

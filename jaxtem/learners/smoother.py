@@ -59,6 +59,7 @@ class Smoother:
         self._parametric = memory.pad(np.repeat(alone | (kinds % 4 == 1), m), self._width)
         self._layout = self._lay_out(rows)
         self._cached = self._design(self._layout[0]) if len(self._layout) == 1 else None
+        self._loss = task.loss
         self._state: ridge.State | None = None
 
     def _build_bases(self, table: Table, rows: np.ndarray, room: int, most: int) -> list[bases.Basis]:
@@ -100,19 +101,23 @@ class Smoother:
         design = self._design(positions) if self._cached is None else self._cached
         spread = (task.multipliers[positions] ** 2).sum(axis=2)
         weights = task.weights[positions] * (positions >= 0)
-        return ridge.Chunk(design, *np.float32([task.target[positions], weights, spread]))
+        return ridge.Chunk(design, *map(np.float32, (task.target[positions], weights, spread)))
 
     def fit(self, task: Task, updates: int, *, least_dispersion: float = 1e-9, covariance: bool = False) -> Smoothed:
         """Fit a task that has the multipliers and folds of the first."""
         zeros = np.zeros((task.n_folds, self._width, self._width), np.float32)
         information = task.weights @ task.spread / len(self._layout)
         coef, penalty = zeros[0, 0], np.where(self._block > 0, 1e-2, ridge.LEAST_PENALTY) * information
-        coef, penalty = (coef, penalty.astype(np.float32)) if self._state is None else self._state[:2]
+        penalty = penalty.astype(np.float32)
+        # A fit under another loss is no good start: outliers will have shut real blocks and opened false ones.
+        if self._state is not None and task.loss == self._loss:
+            coef, penalty = self._state[:2]
+        self._loss = task.loss
         state = ridge.State(coef, penalty, zeros, zeros[:, 0])
         threshold = np.float32(losses.LOSSES[task.loss].newton_threshold)
         for index, positions in enumerate(self._layout):
             # After the first chunk the penalties are close, and the coefficients closer.
-            counts = np.int32([3 if index else updates, NEWTON_STEPS[task.loss]])
+            counts = np.int32(3 if index else updates), np.int32(NEWTON_STEPS[task.loss])
             settings = ridge.Settings(self._block, threshold, np.float32(least_dispersion), *counts)
             state, posterior = _absorb(self._chunk(task, positions), state, settings)
         self._state = state
@@ -120,7 +125,9 @@ class Smoother:
         curves = self._curves(state.coef)
         held_out = self._held_out(posterior.fold_coef)
         if covariance:
-            curves = replace(curves, covariance=self._covariance(task, state, posterior)[: self._size, : self._size])
+            curves = replace(
+                curves, covariance=self._covariance(task, state, posterior)[: self._size, : self._size].copy()
+            )
         return Smoothed(curves, held_out, state.coef[self._size : self._size + self._controls.shape[1]].astype(float))
 
     def _curves(self, coef: np.ndarray) -> Curves:

@@ -21,7 +21,7 @@ def _positions(ax: Axes, grid: pd.DataFrame) -> tuple[np.ndarray, float]:
     numbers, labelled = grid.loc[grid["label"].isna(), "x"], grid["label"].notna().to_numpy()
     if numbers.empty:
         crowded = grid["label"].str.len().sum() > 36
-        slant = {"rotation": 35, "ha": "right"} if crowded else {}
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
         ax.set_xticks(range(len(grid)), [style.text(label) for label in grid["label"]], **slant)
         ax.set_xlim(-0.6, len(grid) - 0.4)
         return np.arange(len(grid), dtype=float), 0.5
@@ -46,7 +46,13 @@ def _scatter(ax: Axes, x: Any, y: Any, series: int, total: int) -> None:
 
 
 def curve(
-    model: ModifierSelector, covariate: Any, *, X: Any = None, level: float = 0.95, residuals: bool = True, ax: Axes | None = None
+    model: ModifierSelector,
+    covariate: Any,
+    *,
+    X: Any = None,
+    level: float = 0.95,
+    residuals: bool = True,
+    ax: Axes | None = None,
 ) -> Axes:
     """One modifier's curve for each arm, with its pointwise band and the partial residuals.
 
@@ -101,7 +107,13 @@ def _effect_label(model: EffectEstimator, arm: Any, versus: Any) -> str:
 
 
 def marginal(
-    model: EffectEstimator, covariate: Any, *, X: Any = None, arm: Any = None, versus: Any = None, ax: Axes | None = None
+    model: EffectEstimator,
+    covariate: Any,
+    *,
+    X: Any = None,
+    arm: Any = None,
+    versus: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The mean effect as one covariate varies, for any learner. The shading is the spread between people."""
     arm, versus = diagnostics.contrast_names(model, arm, versus)
@@ -116,7 +128,9 @@ def index(model: EffectEstimator, *, arm: Any = None, versus: Any = None, ax: Ax
     """The training outcomes of two arms against the index h(X), with each arm's least-squares line."""
     arm, versus = diagnostics.contrast_names(model, arm, versus)
     frame, handles = diagnostics.outcome_by_index(model, arm, versus), {}
-    ax = style.axes(ax, style.text(f"Index h(X): centred effect of {arm} vs {versus}"), style.text(diagnostics.outcome_name(model)))
+    ax = style.axes(
+        ax, style.text(f"Index h(X): centred effect of {arm} vs {versus}"), style.text(diagnostics.outcome_name(model))
+    )
     for series, label in enumerate((versus, arm)):
         x, y = frame.loc[frame["arm"] == label, ["index", "y"]].to_numpy().T
         _scatter(ax, x, y, series, len(frame))

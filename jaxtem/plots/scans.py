@@ -29,13 +29,17 @@ def manhattan(screened: pd.DataFrame, *, groups: Any = None, ax: Axes | None = N
         labels = np.asarray(groups)
         starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
         runs = np.searchsorted(starts, np.arange(len(labels)), side="right")
-        ax.set_xticks((starts + np.append(starts[1:], len(labels))) / 2, [style.text(label) for label in labels[starts]], fontsize="small")
+        ax.set_xticks(
+            (starts + np.append(starts[1:], len(labels))) / 2,
+            [style.text(label) for label in labels[starts]],
+            fontsize="small",
+        )
     drawn = np.append(order[:STRONGEST], order[STRONGEST :: 1 + len(order) // SAMPLED])
     shades = np.array([style.colour(0), style.colour(5)])[runs[drawn] % 2]
     ax.scatter(drawn, strength[drawn], s=6 if len(order) > 500 else 20, c=shades, linewidths=0, rasterized=True)
     if hit.any():
         marks = ax.scatter(np.flatnonzero(hit), strength[hit], s=22, **style.point(1))
-        ax.axhline(_strength(screened["p_value"][hit].max()), color=style.GREY, linewidth=0.8, linestyle="--", zorder=0)
+        ax.axhline(strength[hit].min(), color=style.GREY, linewidth=0.8, linestyle="--", zorder=0)
         style.legend(ax, {f"selected ({hit.sum()})": marks})
         named: list[np.ndarray] = []
         for at in order[: min(MOST_NAMED, hit.sum())]:
@@ -54,8 +58,8 @@ def qq(screened: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ranks = np.unique(np.geomspace(1, len(p_values), 4000).round().astype(int))
     expected = _strength(ranks / (len(p_values) + 1))
     ax = style.axes(ax, "Expected $-\\log_{10} p$", "Observed $-\\log_{10} p$", (4.2, 4))
-    limits = (_strength(betaincinv(ranks, len(p_values) + 1 - ranks, level)) for level in (0.025, 0.975))
-    ax.fill_between(expected, *limits, color=style.GREY, alpha=0.25, linewidth=0)
+    lower, upper = (_strength(betaincinv(ranks, len(p_values) + 1 - ranks, level)) for level in (0.025, 0.975))
+    ax.fill_between(expected, lower, upper, color=style.GREY, alpha=0.25, linewidth=0)
     ax.plot(expected, expected, color=style.GREY, linewidth=0.8)
     ax.scatter(expected, _strength(p_values[ranks - 1]), s=10, linewidths=0, zorder=3, **style.point(0))
     return ax
@@ -70,6 +74,8 @@ def against_n(results: pd.DataFrame, measure: str = "mse", *, ax: Axes | None = 
     for series, (model, rows) in enumerate(results.groupby("model", sort=False)):
         means = rows.groupby("n")[measure].agg(["mean", "sem"])
         look = style.line(series) | style.point(series)
-        handles[model] = ax.errorbar(means.index, means["mean"], 2 * means["sem"].fillna(0), capsize=3, markersize=5, **look)
+        handles[model] = ax.errorbar(
+            means.index, means["mean"], 2 * means["sem"].fillna(0), capsize=3, markersize=5, **look
+        )
     style.legend(ax, handles)
     return ax

@@ -47,8 +47,14 @@ def axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5.5, 3.8)
 def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None, **options: Any) -> None:
     """Above the axes, where it covers no data, unless ``options`` place it."""
     labels = [text(label) for label in handles]
-    options = options or {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3 if len("".join(labels)) < 45 else 2}
-    ax.legend(list(handles.values()), labels, title=title, frameon=False, fontsize="small", title_fontsize="small", **options)
+    options = options or {
+        "loc": "lower center",
+        "bbox_to_anchor": (0.5, 1),
+        "ncols": 3 if len("".join(labels)) < 45 else 2,
+    }
+    ax.legend(
+        list(handles.values()), labels, title=title, frameon=False, fontsize="small", title_fontsize="small", **options
+    )
 
 
 def zero_line(ax: Axes) -> None:

@@ -23,8 +23,13 @@ def _lambda_axes(ax: Axes | None, y: str, chosen: float | None) -> Axes:
 def path(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
     """Each covariate's size as the penalty falls. Selected ones are coloured; a dotted line marks a chosen λ."""
     norms, chosen = diagnostics.path_norms(model)
-    ax, handles = _lambda_axes(ax, f"Size of the contribution to {style.text(diagnostics.outcome_name(model))}", chosen), {}
-    named = [label for label in norms.iloc[-1].sort_values(ascending=False).index if label in model.selected_][:MOST_NAMED]
+    ax, handles = (
+        _lambda_axes(ax, f"Size of the contribution to {style.text(diagnostics.outcome_name(model))}", chosen),
+        {},
+    )
+    named = [label for label in norms.iloc[-1].sort_values(ascending=False).index if label in model.selected_][
+        :MOST_NAMED
+    ]
     for label in norms.columns.difference(named, sort=False):
         ax.plot(norms.index, norms[label], color=style.GREY, linewidth=0.6, alpha=0.5)
     for series, label in enumerate(named):

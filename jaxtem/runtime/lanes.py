@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -21,7 +21,8 @@ from tqdm import tqdm
 
 from . import memory
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Batch = Callable[[list[tuple]], list]
 
 # progress="auto" shows a bar once work has lasted this long, and only on a terminal.
@@ -55,7 +56,7 @@ class Lockstep:
     def _flush(self) -> None:
         if len(self._waiting) < self._members:
             return
-        groups = defaultdict(list)
+        groups: dict[Hashable, list] = defaultdict(list)
         for key, *request in self._waiting:
             groups[key].append(request)
         self._waiting = []
@@ -69,38 +70,17 @@ class Lockstep:
                     future.set_exception(error)
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any call is running. Its idle threads spin, and would starve XLA's."""
-
-    def __init__(self) -> None:
-        self._users, self._lock = 0, threading.Lock()
-
-    @functools.cached_property
-    def _controller(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-
-_serial_blas = _SerialBlas()
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextmanager
 def working(progress: bool | str = False) -> Iterator[None]:
     """The setting of a public call. Only the outermost lanes show progress."""
     token = _progress.set(progress if not inside() else False)
+    # BLAS's idle threads spin, and would starve XLA's. Its limit is process-wide, so one thread must own it.
+    is_main = threading.current_thread() is threading.main_thread()
     try:
-        with _serial_blas:
+        with _thread_pools().limit(limits=1, user_api="blas") if is_main else nullcontext():
             yield
     finally:
         _progress.reset(token)
@@ -178,7 +158,8 @@ def run(
         # Queueing a bounded chunk keeps the futures' memory flat however many items there are.
         size = width if together else 1024
         with ThreadPoolExecutor(width if together else min(width, cores())) as pool:
-            meeting, futures = None, []
+            futures: list[Future] = []
+            meeting = None
             try:
                 for start in range(0, len(items), size):
                     chunk, futures = items[start : start + size], []
@@ -190,7 +171,9 @@ def run(
                         progress.update()
             except BaseException:
                 cancelled.set()
-                for _ in chunk[len(futures) :] if meeting else ():
-                    meeting.leave()  # type: ignore[union-attr]
+                # Items that never started must not be waited for.
+                if meeting:
+                    for _ in chunk[len(futures) :]:
+                        meeting.leave()
                 raise
     return results

@@ -62,7 +62,9 @@ def _stacked(kernel: Callable, static: tuple, calls: list[tuple]) -> list:
         picks = np.arange(start, start + width).clip(max=len(calls) - 1)
         leaves = [c[0] if same else np.stack([c[k] for k in picks]) for c, same in zip(columns, shared, strict=True)]
         outputs, tree = jax.tree.flatten(jax.device_get(function(*leaves)))
-        results += [tree.unflatten([out[k] for out in outputs]) for k in range(min(width, len(calls) - start))]
+        results += [
+            jax.tree.unflatten(tree, [out[k] for out in outputs]) for k in range(min(width, len(calls) - start))
+        ]
     return results
 
 
@@ -78,23 +80,21 @@ class Stage:
     """
 
     def __init__(self, kernel: Callable, *, stay: bool = False) -> None:
-        self.kernel, self._stay = kernel, stay
+        self._kernel, self._stay = kernel, stay
 
     def __call__(self, *args: Any, **static: Any) -> Any:
         lanes.stop_if_cancelled()
         if lanes.lockstep.get():
             return self.map([args], **static)[0]
-        result = _compiled(self.kernel, tuple(static.items()))(*args)
+        result = _compiled(self._kernel, tuple(static.items()))(*args)
         return result if self._stay else jax.tree.map(np.asarray, result)
 
     def map(self, calls: list[tuple], **static: Any) -> list:
         """One result for each tuple of arguments. All tuples have the same shapes."""
         lanes.stop_if_cancelled()
-        if not lanes.batched():
-            return lanes.run(lambda args: self(*args, **static), calls)
-        batch = functools.partial(_stacked, self.kernel, tuple(static.items()))
+        batch = functools.partial(_stacked, self._kernel, tuple(static.items()))
         if (meeting := lanes.lockstep.get()) is None:
-            return batch(calls)
+            return batch(calls) if lanes.batched() else lanes.run(lambda args: self(*args, **static), calls)
         leaves, structure = jax.tree.flatten(calls[0])
         return meeting.submit((*batch.args, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)), batch, calls)
 

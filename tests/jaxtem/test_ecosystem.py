@@ -24,12 +24,18 @@ def test_the_same_numbers_come_from_pickle_clone_threads_and_float64_mode(estima
     with ThreadPoolExecutor(2) as pool:
         refits = list(pool.map(lambda each: each.fit(X, Y, treatment=ARM), [clone(model), clone(model)]))
     for other in (pickle.loads(pickle.dumps(model)), *refits):
-        np.testing.assert_array_equal(other.predict_interval(X), model.predict_interval(X))
+        np.testing.assert_array_equal(other.predict(X), model.predict(X))
+        # Off the main thread BLAS keeps its own threads, which sum the covariance in another order.
+        np.testing.assert_allclose(other.predict_interval(X), model.predict_interval(X), atol=1e-6)
     with jax.enable_x64(True):
         np.testing.assert_allclose(clone(model).fit(X, Y, treatment=ARM).predict(X), model.predict(X), atol=1e-3)
 
 
-@pytest.mark.parametrize("model", [ModifierSelector(selection="cv", penalty="scad"), RobustCATE(learner="boosting"), RobustCATE(learner="network")], ids=str)
+@pytest.mark.parametrize(
+    "model",
+    [ModifierSelector(selection="cv", penalty="scad"), RobustCATE(learner="boosting"), RobustCATE(learner="network")],
+    ids=str,
+)
 def test_every_solver_runs_when_the_user_has_switched_on_float64(model):
     with jax.enable_x64(True):
         assert mse(model.fit(X, Y, treatment=ARM).predict(X), EFFECT) < 1

@@ -36,7 +36,9 @@ def test_rate_and_calibration_match_the_truth_for_each_arm():
     X, y, arm, effect = trial(n=1000, arms=3)
     result = evaluate(ModifierSelector(), X, y, treatment=arm)
     ordered = np.sort(effect)[::-1]
-    assert result.rate.loc[2, "estimate"] == pytest.approx(np.mean(ordered.cumsum() / np.arange(1, 1001)) - effect.mean(), abs=0.5)
+    assert result.rate.loc[2, "estimate"] == pytest.approx(
+        np.mean(ordered.cumsum() / np.arange(1, 1001)) - effect.mean(), abs=0.5
+    )
     assert abs(result.rate.loc[1, "estimate"]) < 0.3
     assert result.rate_curve.loc[(2, 0.5), "estimate"] == pytest.approx(ordered[:500].mean() - effect.mean(), abs=0.3)
     fifths = result.calibration.loc[2]
@@ -51,7 +53,10 @@ def test_a_constant_rule_has_no_gain_and_no_ranking():
 
 def test_a_smaller_is_better_outcome_mirrors_a_larger_is_better_one():
     X, y, arm, _ = trial()
-    more, less = evaluate(ModifierSelector(), X, y, treatment=arm), evaluate(ModifierSelector(maximize=False), X, -y, treatment=arm)
+    more, less = (
+        evaluate(ModifierSelector(), X, y, treatment=arm),
+        evaluate(ModifierSelector(maximize=False), X, -y, treatment=arm),
+    )
     assert less.gain == pytest.approx(more.gain, abs=1e-3) and less.value == pytest.approx(-more.value, abs=1e-3)
     pd.testing.assert_frame_equal(less.rate, more.rate, atol=1e-3)
 
@@ -86,7 +91,11 @@ def test_a_foreign_model_is_refused():
 
 def test_owl_gains_from_selection_and_takes_two_arms_only():
     rules = {each: OutcomeWeightedRule(each) for each in ("all", "selected", "transformed")}
-    regret = jaxtem.simulate(designs.treatment_rule(500, 50, shape="high"), rules, replicates=3).groupby("model")["regret"].mean()
+    regret = (
+        jaxtem.simulate(designs.treatment_rule(500, 50, shape="high"), rules, replicates=3)
+        .groupby("model")["regret"]
+        .mean()
+    )
     assert regret[["selected", "transformed"]].max() < regret["all"] / 5
     X, y, arm, _ = trial(arms=3)
     with pytest.raises(ValueError, match="two arms"):

@@ -56,7 +56,9 @@ def test_null_p_values_are_calibrated_under_unequal_noise():
     assert 0.01 < (result["p_value"] < 0.05).mean() < 0.06 and not result["selected"].any()
 
 
-@pytest.mark.parametrize("selects", [lambda *a, **k: jaxtem.screen(*a, **k).query("selected").index, None], ids=["screen", "selector"])
+@pytest.mark.parametrize(
+    "selects", [lambda *a, **k: jaxtem.screen(*a, **k).query("selected").index, None], ids=["screen", "selector"]
+)
 def test_keeping_ancestry_removes_the_hits_that_it_causes(selects):
     rng = np.random.default_rng(0)
     ancestry, arm = rng.integers(2, size=600), rng.integers(2, size=600)

@@ -35,7 +35,7 @@ def test_components_sum_to_the_effect_and_meet_the_constraint(options):
     assert {"a", "b"} <= set(parts)
     assert np.ptp(model.predict(X, 2) - parts.sum(axis=1)) < 1e-5
     assert abs(parts.mean()).max() < 1e-5
-    assert mse(model.predict(X, 2), effect) < (1.5 if options else 0.15)
+    assert mse(model.predict(X, 2), effect) < effect.var() / (2 if options else 40)
 
     curves, _ = diagnostics.arm_curves(model, "a", None, 0.95)
     weighted = sum(np.mean(arm == label) * frame["estimate"] for label, frame in curves.items())

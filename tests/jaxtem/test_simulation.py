@@ -47,7 +47,9 @@ def test_failures_and_non_convergence_are_flagged_and_never_dropped():
     np.testing.assert_array_equal(results["error"] == "RuntimeError: no luck", first[:, 0])
     np.testing.assert_array_equal(results["converged"], ~first.any(axis=1))
     summary, effects = jaxtem.summarize(results).iloc[0], results["effect"].dropna()
-    assert summary["errors"] == first[:, 0].sum() and summary["effect_se"] == pytest.approx(effects.std() / len(effects) ** 0.5)
+    assert summary["errors"] == first[:, 0].sum() and summary["effect_se"] == pytest.approx(
+        effects.std() / len(effects) ** 0.5
+    )
 
 
 def test_a_users_design_with_three_confounded_arms_draws_what_it_says():
@@ -59,10 +61,14 @@ def test_a_users_design_with_three_confounded_arms_draws_what_it_says():
         modifiers=(0,),
     )
     data = design.sample(0, 20_000)
-    np.testing.assert_allclose(np.bincount(data.treatment[data.X[:, 1] > 0]) / np.sum(data.X[:, 1] > 0), [0.5, 0.3, 0.2], atol=0.02)
+    np.testing.assert_allclose(
+        np.bincount(data.treatment[data.X[:, 1] > 0]) / np.sum(data.X[:, 1] > 0), [0.5, 0.3, 0.2], atol=0.02
+    )
     assert data.y[data.treatment == 2].mean() - data.y[data.treatment == 0].mean() == pytest.approx(1, abs=0.08)
     results = simulate(design, ModifierSelector(), replicates=2, level=0.9)
-    assert (results["true_positive_rate"] == 1).all() and (results["mse"] < 0.2).all() and results["coverage"].min() > 0.4
+    assert (
+        (results["true_positive_rate"] == 1).all() and (results["mse"] < 0.2).all() and results["coverage"].min() > 0.4
+    )
 
 
 def test_a_planted_effect_is_found_more_often_in_a_larger_trial():
@@ -77,7 +83,9 @@ def test_the_papers_designs_have_their_stated_moments():
     errors = data.y - (100 + data.X[:, :3] @ [4, 1, -3] + (data.treatment - 0.5) * data.effect)
     assert errors.var() == pytest.approx(0.85 + 15, rel=0.06) and data.effect.var() == pytest.approx(51, abs=2)
     X = designs.weak_modifiers(20_000, 30).sample(0).X
-    assert X.std() == pytest.approx(np.pi / 2, rel=0.01) and np.corrcoef(X[:, :2].T)[0, 1] == pytest.approx(0.1, abs=0.025)
+    assert X.std() == pytest.approx(np.pi / 2, rel=0.01) and np.corrcoef(X[:, :2].T)[0, 1] == pytest.approx(
+        0.1, abs=0.025
+    )
     assert not designs.no_modifiers(50, 10).sample(0).effect.any()
 
 

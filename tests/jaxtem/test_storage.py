@@ -40,7 +40,7 @@ def test_the_current_format_has_a_fixture_of_each_kind():
 
 @pytest.mark.parametrize("name", ["selector", "auto", "boosting", "network"])
 def test_a_file_holds_the_results_and_no_row(name, tmp_path):
-    model, (X, y, _) = fitted(name), data()
+    model, (X, y, arm) = fitted(name), data()
     model.save(tmp_path / "model")
     loaded = jaxtem.load(tmp_path / "model")
     assert str(loaded.summary()) == str(model.summary()) and repr(loaded) == repr(model)
@@ -51,7 +51,9 @@ def test_a_file_holds_the_results_and_no_row(name, tmp_path):
     with zipfile.ZipFile(tmp_path / "model") as archive:
         arrays = [np.load(io.BytesIO(archive.read(each))) for each in archive.namelist() if each.endswith(".npy")]
     assert not any(len(X) in array.shape for array in arrays)
-    assert np.isin(np.r_[X.a, y], np.concatenate([array.ravel() for array in arrays])).sum() <= 2
+    # A covariate's range, overall or within an arm, is all that a file may show of its values.
+    ranges = X.a.groupby(arm).agg(["min", "max"])
+    assert not np.isin(np.setdiff1d(np.r_[X.a, y], ranges), np.concatenate([array.ravel() for array in arrays])).any()
     loaded.save(tmp_path / "again")
     np.testing.assert_array_equal(answers(jaxtem.load(tmp_path / "again")), answers(model))
 
@@ -60,7 +62,9 @@ def rewritten(source, **changes):
     target = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(source)) as old, zipfile.ZipFile(target, "w") as new:
         for name in old.namelist():
-            new.writestr(name, json.dumps(json.loads(old.read(name)) | changes) if name == "model.json" else old.read(name))
+            new.writestr(
+                name, json.dumps(json.loads(old.read(name)) | changes) if name == "model.json" else old.read(name)
+            )
     return target.getvalue()
 
 
@@ -97,6 +101,6 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
 
 def test_a_foreign_learner_is_pointed_to_joblib(tmp_path):
     X, y, arm = data()
-    with pytest.raises(TypeError, match="learner=Ridge.*joblib"):
+    with pytest.raises(TypeError, match=r"learner=Ridge.*joblib"):
         jaxtem.RobustCATE(learner=Ridge()).fit(X, y, treatment=arm).save(tmp_path / "model")
     assert not list(tmp_path.iterdir())

@@ -24,7 +24,9 @@ def test_the_robust_scale_is_the_weighted_mad():
 def test_a_penalty_is_the_integral_of_its_slope(name):
     norm = np.linspace(0, 3, 3001)
     slope = np.broadcast_to(PENALTIES[name].slope(norm, 0.5), norm.shape)
-    np.testing.assert_allclose(PENALTIES[name].value(norm, 0.5), cumulative_trapezoid(slope, norm, initial=0), atol=1e-5)
+    np.testing.assert_allclose(
+        PENALTIES[name].value(norm, 0.5), cumulative_trapezoid(slope, norm, initial=0), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("power", [0, 1, 2])

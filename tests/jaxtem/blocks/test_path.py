@@ -33,7 +33,9 @@ def study(n=120, p=6):
 def optimum(y, shares, contrasts, blocks, levels, loss, threshold=None):
     coef = [cp.Variable(6) for _ in blocks]
     residual = y - cp.Variable() - contrasts @ cp.Variable(2) - sum(b @ c for b, c in zip(blocks, coef, strict=True))
-    each = {"squared": cp.square(residual) / 2, "lad": cp.abs(residual)}.get(loss, cp.huber(residual, threshold or 1) / 2)
+    each = {"squared": cp.square(residual) / 2, "lad": cp.abs(residual)}.get(
+        loss, cp.huber(residual, threshold or 1) / 2
+    )
     problem = cp.Problem(cp.Minimize(shares @ each + levels @ cp.hstack([cp.norm(c) for c in coef])))
     return problem.solve(solver="CLARABEL"), np.array([np.linalg.norm(c.value) for c in coef])
 
@@ -53,10 +55,14 @@ def test_both_solvers_reach_the_optimum_of_every_loss(loss, tolerance, method):
     walker = solver(loss, solver=method, lambdas=5, min_ratio=0.05)
     for step in walker.walk():
         best, _ = optimum(y, *problem, np.full(6, step.level * np.sqrt(6)), loss, walker.threshold)
-        residual = y - problem[1] @ step.average - sum(problem[2][j] @ c for j, c in zip(step.active, step.coef, strict=True))
+        residual = (
+            y - problem[1] @ step.average - sum(problem[2][j] @ c for j, c in zip(step.active, step.coef, strict=True))
+        )
         if loss == "lad":
             exact = min(problem[0] @ abs(residual - shift) for shift in residual)
-            assert exact + step.level * np.sqrt(6) * np.linalg.norm(step.coef, axis=1).sum() == pytest.approx(best, rel=tolerance)
+            assert exact + step.level * np.sqrt(6) * np.linalg.norm(step.coef, axis=1).sum() == pytest.approx(
+                best, rel=tolerance
+            )
         else:
             assert step.objective == pytest.approx(best, rel=tolerance)
 
@@ -67,7 +73,9 @@ def test_scad_and_mcp_are_three_reweighted_lasso_steps(penalty, start, end):
     level = 0.1 * np.sqrt(6)
     levels = np.full(6, level)
     for _ in range(3):
-        levels = np.clip((end * level - optimum(y, shares, contrasts, blocks, levels, "squared")[1]) / (end - start), 0, level)
+        levels = np.clip(
+            (end * level - optimum(y, shares, contrasts, blocks, levels, "squared")[1]) / (end - start), 0, level
+        )
     best, _ = optimum(y, shares, contrasts, blocks, levels, "squared")
     (step,) = solver("squared", penalty=penalty, lambdas=np.array([0.1])).walk()
     residual = y - contrasts @ step.average - sum(blocks[j] @ c for j, c in zip(step.active, step.coef, strict=True))
@@ -91,7 +99,9 @@ def test_a_fold_in_a_lane_equals_that_fold_alone():
 @pytest.mark.parametrize("n", [120, 1200], ids=["rows", "grams"])
 def test_the_selector_reports_the_optimum_in_the_users_units(n):
     X, y, arm, shares, contrasts, blocks = study(n)
-    model = jaxtem.ModifierSelector(**PAPER, loss="squared", lambdas=4).fit(X, 50 * y, treatment=arm, sample_weight=shares)
+    model = jaxtem.ModifierSelector(**PAPER, loss="squared", lambdas=4).fit(
+        X, 50 * y, treatment=arm, sample_weight=shares
+    )
     for level, objective in model.path_[["lambda", "objective"]].to_numpy():
         best, _ = optimum(y, shares, contrasts, blocks, np.full(6, level / 50 * np.sqrt(6)), "squared")
         assert objective / 2500 == pytest.approx(best, rel=1e-4)
@@ -108,7 +118,9 @@ def test_working_sets_and_chunks_of_lambdas_change_nothing(penalty, monkeypatch)
     monkeypatch.setattr(memory, "on_cpu", lambda: False)
     as_on_a_gpu = jaxtem.ModifierSelector(**options).fit(X, y, treatment=arm)
     for other in (streamed, as_on_a_gpu):
-        np.testing.assert_allclose(other.path_[["objective", "cv_error"]], whole.path_[["objective", "cv_error"]], rtol=2e-3)
+        np.testing.assert_allclose(
+            other.path_[["objective", "cv_error"]], whole.path_[["objective", "cv_error"]], rtol=2e-3
+        )
         assert other.selected_ == whole.selected_
 
 

@@ -108,7 +108,9 @@ def test_awkward_columns_give_finite_results_and_leave_the_input_alone(entry):
 @every_entry
 def test_ten_rows_an_arm_and_more_columns_than_rows_are_enough(entry):
     rng = np.random.default_rng(0)
-    assert np.isfinite(ENTRY_POINTS[entry](rng.normal(size=(20, 50)), rng.normal(size=20), treatment=np.arange(20) % 2)).all()
+    assert np.isfinite(
+        ENTRY_POINTS[entry](rng.normal(size=(20, 50)), rng.normal(size=20), treatment=np.arange(20) % 2)
+    ).all()
 
 
 def test_a_factor_is_one_group_whatever_holds_it():
@@ -116,7 +118,12 @@ def test_a_factor_is_one_group_whatever_holds_it():
     site = rng.choice(list("pqrstuvwxyzo"), len(X))
     y = Y + 4 * ARM * np.isin(site, ["p", "q", "r"])
     padded = np.where(rng.random(len(X)) < 0.3, np.char.add(site, " "), site)
-    frames = [X.assign(site=site), X.assign(site=pd.Categorical(site)), X.assign(site=padded), pl.from_pandas(X).with_columns(site=site)]
+    frames = [
+        X.assign(site=site),
+        X.assign(site=pd.Categorical(site)),
+        X.assign(site=padded),
+        pl.from_pandas(X).with_columns(site=site),
+    ]
     models = [jaxtem.ModifierSelector().fit(frame, y, treatment=ARM) for frame in frames]
     for model in models:
         assert model.selected_ == ["a", "b", "site"]
@@ -137,7 +144,9 @@ def test_a_missing_code_in_int8_equals_nan():
     rng = np.random.default_rng(0)
     genotypes = np.int8(np.where(rng.random((len(X), 8)) < 0.05, -1, rng.binomial(2, 0.3, (len(X), 8))))
     coded = jaxtem.screen(jaxtem.Columns(genotypes, missing=-1), Y, treatment=ARM)
-    pd.testing.assert_frame_equal(coded, jaxtem.screen(np.where(genotypes < 0, np.nan, genotypes), Y, treatment=ARM), rtol=1e-4)
+    pd.testing.assert_frame_equal(
+        coded, jaxtem.screen(np.where(genotypes < 0, np.nan, genotypes), Y, treatment=ARM), rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("estimator", [jaxtem.ModifierSelector, jaxtem.RobustCATE])

@@ -27,7 +27,10 @@ def test_scaling_shifting_and_reordering_carry_through(estimator, seed, factor, 
 @given(seed=seeds, names=st.permutations(["x", "y", "z"]))
 def test_renaming_arms_keeps_the_recommendations(estimator, seed, names):
     X, y, arm, _ = trial(seed, arms=3)
-    numbered, named = estimator().fit(X, y, treatment=arm), estimator(reference="x").fit(X, y, treatment=np.array(names)[arm])
+    numbered, named = (
+        estimator().fit(X, y, treatment=arm),
+        estimator(reference="x").fit(X, y, treatment=np.array(names)[arm]),
+    )
     np.testing.assert_array_equal(named.recommend(X), np.array(names)[numbered.recommend(X)])
     np.testing.assert_array_equal(named.predict(X, names[2], names[1]), numbered.predict(X, 2, 1))
 
@@ -64,9 +67,15 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("model", [jaxtem.ModifierSelector(), jaxtem.ModifierSelector(selection="cv"), jaxtem.RobustCATE()], ids=str)
+@pytest.mark.parametrize(
+    "model", [jaxtem.ModifierSelector(), jaxtem.ModifierSelector(selection="cv"), jaxtem.RobustCATE()], ids=str
+)
 @settings(quick, max_examples=25)
-@given(seed=seeds, kinds=st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=4), outcome=st.sampled_from(list(OUTCOMES)))
+@given(
+    seed=seeds,
+    kinds=st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=4),
+    outcome=st.sampled_from(list(OUTCOMES)),
+)
 def test_no_accepted_input_gives_nan(model, seed, kinds, outcome):
     rng, arm = np.random.default_rng(seed), np.arange(60) % 2
     X = pd.DataFrame({f"x{at}": COLUMNS[kind](rng, 60) for at, kind in enumerate(kinds)})

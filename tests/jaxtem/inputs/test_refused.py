@@ -64,7 +64,7 @@ def test_bad_input_is_refused_with_its_cause(entry, case, compilations):
 
 
 def test_arms_that_several_covariates_separate_are_refused():
-    with pytest.raises(ValueError, match="overlap at all: the columns '[de]', '[de]'"):
+    with pytest.raises(ValueError, match=r"overlap at all: the columns '[de]', '[de]'"):
         jaxtem.ModifierSelector().fit(X, Y, treatment=X.d + X.e > 0)
 
 
@@ -119,4 +119,6 @@ def test_a_job_too_large_for_memory_says_what_it_needs(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**7)
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match=r"needs 0\.\d GB.*Lower df"):
-        jaxtem.screen(rng.normal(size=(200_000, 1)), rng.normal(size=200_000), treatment=rng.integers(4, size=200_000), df=20)
+        jaxtem.screen(
+            rng.normal(size=(200_000, 1)), rng.normal(size=200_000), treatment=rng.integers(4, size=200_000), df=20
+        )

@@ -21,7 +21,9 @@ def test_held_out_predictions_are_those_of_a_ridge_fit_without_the_fold():
     positions = smoother._layout[0]
     design = smoother._design(positions).astype(float)
     train, real = design[1:][positions[1:] >= 0], positions[0] >= 0
-    coef = np.linalg.solve(train.T @ train + np.diag(smoother._state.penalty), train.T @ task.target[positions[1:][positions[1:] >= 0]])
+    coef = np.linalg.solve(
+        train.T @ train + np.diag(smoother._state.penalty), train.T @ task.target[positions[1:][positions[1:] >= 0]]
+    )
     np.testing.assert_allclose(fitted.held_out[positions[0][real], 0], design[0][real] @ coef, atol=5e-3)
 
 
@@ -30,12 +32,18 @@ def test_rows_in_chunks_give_the_fit_of_all_rows_at_once(monkeypatch):
     monkeypatch.setattr(memory, "CHUNK_BYTES", 4 * 128 * 500)
     smoother, chunked, *_ = fit("huber")
     assert len(smoother._layout) == 4
-    assert mse(chunked.curves.predict(values), whole.curves.predict(values)) < mse(whole.curves.predict(values)[:, 0], effect) / 3
+    assert (
+        mse(chunked.curves.predict(values), whole.curves.predict(values))
+        < mse(whole.curves.predict(values)[:, 0], effect) / 3
+    )
     variances = [each.curves.variance(values, np.ones(1)).mean() for each in (whole, chunked)]
     np.testing.assert_allclose(*variances, rtol=0.3)
 
 
 def test_clusters_of_copies_widen_the_variance_by_their_size():
     apart, together = (fit(clusters=each, copies=4) for each in (None, np.arange(2000) // 4))
-    ratio = together[1].curves.variance(together[3], np.ones(1)).mean() / apart[1].curves.variance(apart[3], np.ones(1)).mean()
+    ratio = (
+        together[1].curves.variance(together[3], np.ones(1)).mean()
+        / apart[1].curves.variance(apart[3], np.ones(1)).mean()
+    )
     assert 2.5 < ratio < 4.5

@@ -16,9 +16,9 @@ TABLE = Table(VALUES, np.zeros(4, int))
 
 def test_boosting_grows_scikit_learns_trees():
     task = Task(Y, np.ones((400, 1)), np.ones(400), "squared", np.arange(400) % 5, None, 0)
-    ours = Boosting(rounds=30, depth=2, row_share=1, column_share=1, min_leaf=1).fit(TABLE, task).model.predict(VALUES)
-    theirs = GradientBoostingRegressor(n_estimators=30, max_depth=2).fit(VALUES, Y).predict(VALUES)
-    assert np.sqrt(np.mean((ours[:, 0] - theirs) ** 2)) < 0.03 * Y.std()
+    ours = Boosting(rounds=4, depth=2, row_share=1, column_share=1, min_leaf=1).fit(TABLE, task).model.predict(VALUES)
+    theirs = GradientBoostingRegressor(n_estimators=4, max_depth=2).fit(VALUES, Y).predict(VALUES)
+    assert np.sqrt(np.mean((ours[:, 0] - theirs) ** 2)) < 0.002 * Y.std()
 
 
 def test_both_ways_to_a_histogram_agree_with_numpy():
@@ -32,4 +32,8 @@ def test_a_flattened_forest_predicts_as_scikit_learn_does():
     encoder = Features.learn(TABLE)
     forest = RandomForestRegressor(10, random_state=0).fit(encoder.transform(VALUES), Y)
     new = VALUES + 0.25
-    np.testing.assert_allclose(Forests(encoder, [_flatten(forest)], np.eye(1)).predict(new)[:, 0], forest.predict(encoder.transform(new)), atol=1e-5)
+    np.testing.assert_allclose(
+        Forests(encoder, [_flatten(forest)], np.eye(1)).predict(new)[:, 0],
+        forest.predict(encoder.transform(new)),
+        atol=1e-5,
+    )

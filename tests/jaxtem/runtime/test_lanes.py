@@ -1,4 +1,6 @@
 import _thread
+import gc
+import signal
 import threading
 
 import numpy as np
@@ -37,14 +39,18 @@ def test_an_error_in_one_lane_reaches_the_caller(together):
 
 
 def test_ctrl_c_stops_the_remaining_items():
+    # A job started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     started, pause = [], threading.Event()
 
     def work(item):
         started.append(item)
-        if item == 3:
+        if item == 30:
             _thread.interrupt_main()
         pause.wait(0.01)
 
+    # Python drops an interrupt that arrives while it is finalising some earlier test's garbage.
+    gc.collect()
     with pytest.raises(KeyboardInterrupt):
         lanes.run(work, range(1000))
     assert len(started) < 500
