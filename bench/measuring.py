@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 warnings.filterwarnings("ignore", ".*(propensities were clipped|strata lack an arm)")
+warnings.filterwarnings("ignore", category=FutureWarning)
 
 
 def seconds(function) -> float:

@@ -4,6 +4,7 @@ These functions use the array API alone. They run under ``jit``, and on NumPy ar
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -40,10 +41,8 @@ def unit_scale(
     middle = (knots[..., 1:] + knots[..., :-1]) / 2
     slope = 1 / (knots[..., 1:] - knots[..., :-1]).clip(min=1e-30)
     unit: Any = 0.5
-    for k in range(len(levels) - 1):
-        unit = unit + (levels[k + 1] - levels[k]) * ((tile - middle[..., k, None]) * slope[..., k, None]).clip(
-            -0.5, 0.5
-        )
+    for k, (low, high) in enumerate(pairwise(levels)):
+        unit = unit + (high - low) * ((tile - middle[..., k, None]) * slope[..., k, None]).clip(-0.5, 0.5)
     return unit
 
 

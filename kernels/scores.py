@@ -58,10 +58,11 @@ def marginal(
     weighted = basis * root_weights
     gram = weighted @ weighted.swapaxes(1, 2)
     transform, rank = whitener(gram, gram)
-    total = _project(basis, scores.T)
+    terms = interact(basis, scores)
+    # Summing the terms as a product spares XLA a copy of the basis, and a reduction that it cannot vectorise.
+    total = _project(terms, root_weights[:, None] * 0 + 1).reshape(*basis.shape[:2], -1)
     model_based = ((transform @ total) ** 2).sum(axis=(1, 2))
 
-    terms = interact(basis, scores)
     if clusters is not None:
         terms = jax.ops.segment_sum(terms.transpose(2, 0, 1), clusters, len(clusters)).transpose(1, 2, 0)
     meat = terms @ terms.swapaxes(1, 2)

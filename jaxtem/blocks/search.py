@@ -31,8 +31,13 @@ class Evidence(NamedTuple):
         """Wilson and Hilferty's normal scores order covariates as p-values would, and never underflow."""
         freedom = np.maximum(self.freedom, 1)
         normal = (np.cbrt(self.statistic / freedom) - 1 + 2 / (9 * freedom)) * np.sqrt(freedom)
-        order = np.argsort(-normal.astype(np.float32), kind="stable")
-        return order[self.freedom[order] > 0][:count]
+        weakness = np.where(self.freedom > 0, -normal, np.inf).astype(np.float32)
+        bar = np.partition(weakness, count)[count] if count < len(weakness) else np.inf
+        best = np.flatnonzero((weakness <= bar) & (self.freedom > 0))
+        return best[np.argsort(weakness[best], kind="stable")][:count]
+
+    def take(self, covariates: np.ndarray) -> "Evidence":
+        return Evidence(self.statistic[covariates], self.freedom[covariates])
 
 
 def tamed(target: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def is_unbalanced(evidence: Evidence) -> bool:
     if not tested:
         return False
     together = chdtrc(evidence.freedom.sum(), evidence.statistic.sum())
-    return min(evidence.p_values.min() * tested, together) < BALANCE_LEVEL
+    return min(evidence.take(evidence.strongest(1)).p_values[0] * tested, together) < BALANCE_LEVEL
 
 
 def refuse_separation(study: Study, table: Table, names: list) -> None:

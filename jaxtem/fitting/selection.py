@@ -25,26 +25,31 @@ class Selection(NamedTuple):
     """Of the test that no covariate outside ``keep`` modifies the effect."""
 
 
-def _noise(task: Task, rooted: np.ndarray) -> np.ndarray:
-    """The null variance of a unit block's product with each column of root-weighted residuals."""
-    spread = (task.weights * task.spread).astype(np.float32)
-    return np.einsum("i,ij,ij->j", spread / spread.sum(), rooted, rooted) + 1e-14
+def _noise_weights(task: Task) -> np.ndarray:
+    """Their product with squared root-weighted residuals is the null variance of a unit block's score."""
+    spread = task.weights * task.spread
+    return (spread / spread.sum()).astype(np.float32)
 
 
-def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int) -> Iterator[np.ndarray]:
-    """The residual and its wild-bootstrap copies, standardised, in as few batches as memory allows."""
-    batches = -(-(draws + 1) // (4 * memory.chunk_rows(len(residual))))
-    size, rng = -(-(draws + 1) // batches), task.rng("multipliers")
-    units = len(residual) if task.clusters is None else task.clusters.max() + 1
+def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int, height: int) -> Iterator[tuple]:
+    """The residual and its wild-bootstrap copies, with their null variances, in as few batches as memory allows."""
+    n, rng, shares = len(residual), task.rng("multipliers"), _noise_weights(task)
+    batches = -(-(draws + 1) // (8 * memory.chunk_rows(n)))
+    size = -(-(draws + 1) // batches)
+    probes, pieces = memory.aligned((height, size)), memory.cached_rows(n, size)
     for batch in range(batches):
-        probes = _MULTIPLIERS[rng.integers(256, size=(units, size), dtype=np.uint8)]
-        probes = probes if task.clusters is None else probes[task.clusters]
-        if batch == 0:
-            probes[:, 0] = 1
-        probes *= residual[:, None]
-        probes -= span @ (span.T @ probes)
-        probes /= np.sqrt(_noise(task, probes))
-        yield probes
+        drawn = rng.integers(256, size=(n if task.clusters is None else task.clusters.max() + 1, size), dtype=np.uint8)
+        inside, noise = np.zeros((span.shape[1], size), np.float32), np.full(size, 1e-14)
+        for rows in pieces:
+            probes[rows] = _MULTIPLIERS.take(drawn[rows if task.clusters is None else task.clusters[rows]])
+            if batch == 0:
+                probes[rows, 0] = 1
+            probes[rows] *= residual[rows, None]
+            inside += span[rows].T @ probes[rows]
+        for rows in pieces:
+            probes[rows] -= span[rows] @ inside
+            noise += shares[rows] @ probes[rows] ** 2
+        yield probes, noise
 
 
 def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tuple[Evidence, np.ndarray]:
@@ -54,15 +59,15 @@ def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tu
     padded_span = memory.pad(candidates.padded(span), memory.bucket(span.shape[1], least=16, steps=1), axis=1)
     arrays = candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span
     smallest: list[np.ndarray] = []
-    for probes in _probes(task, residual, span, draws):
-        results = candidates.sweep(scores.conditional, *arrays, candidates.padded(probes), label="Testing", shown=1)
+    for probes, noise in _probes(task, residual, span, draws, candidates.rows):
+        results = candidates.sweep(scores.conditional, *arrays, probes, label="Testing", shown=1)
         if not smallest:
-            evidence = Evidence(candidates.collect(results, 0)[:, 0], candidates.collect(results, 1))
+            evidence = Evidence(candidates.collect(results, 0)[:, 0] / noise[0], candidates.collect(results, 1))
         peaks = np.zeros((max(result.peaks.shape[1] for _, result in results), probes.shape[1]))
         for _, result in results:
             ranks = result.peaks.shape[1]
             peaks[:ranks] = np.maximum(peaks[:ranks], result.peaks.max(axis=0))
-        smallest.append(Evidence(peaks, np.arange(1, len(peaks) + 1)[:, None]).p_values.min(axis=0))
+        smallest.append(Evidence(peaks / noise, np.arange(1, len(peaks) + 1)[:, None]).p_values.min(axis=0))
     return evidence, np.sort(np.concatenate(smallest)[1 : draws + 1])
 
 
@@ -72,9 +77,8 @@ def _prune(task: Task, kept: list[np.ndarray], members: dict[int, Block], thresh
     while members:
         fit = Projection(task, kept + [block.values for block in members.values()])
         size = np.count_nonzero(task.weights)
-        noise = (
-            _noise(task, (fit.root * fit.score)[:, None])[0] / fit.curvature**2 * size / max(size - len(fit.coef), 1)
-        )
+        noise = (_noise_weights(task) @ (fit.root * fit.score) ** 2 + 1e-14) / fit.curvature**2
+        noise *= size / max(size - len(fit.coef), 1)
         ranks = np.array([len(block.values) for block in members.values()])
         ends = len(fit.coef) - ranks.sum() + np.cumsum(ranks)
         spans = [slice(end - rank, end) for end, rank in zip(ends, ranks, strict=True)]
@@ -99,7 +103,7 @@ def select(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -
         evidence, smallest = _test(candidates, task, fit, draws)
         threshold = smallest[int(alpha * (draws + 1) + 1e-9) - 1]
         strongest = evidence.strongest(MOST_ENTERING)
-        p_values = Evidence(*(each[strongest] for each in evidence)).p_values
+        p_values = evidence.take(strongest).p_values
         if not visited:
             p_value = (1 + np.count_nonzero(smallest <= p_values.min(initial=1))) / (draws + 1)
         visited.append(set(members))

@@ -47,7 +47,7 @@ class _Source:
         columns, for_arm, evidence = np.arange(self.covariates.shape[1]), NONE, np.zeros((2, 0))
         if self._search and unbalanced:
             for_arm = columns if self._is_few else np.union1d(self._search.choose(_ARM), self._forced)
-            evidence = np.array(self._search.evidence[_ARM])[:, for_arm]
+            evidence = np.array(self._search.evidence[_ARM].take(for_arm))
         if self._search and not self._is_whole:
             columns = np.unique(np.concatenate([self._search.choose(_OUTCOME), for_arm, self._forced]))
         return columns, for_arm, evidence

@@ -31,6 +31,8 @@ class Columns:
     missing: float | None = None
     extra: Any = None
 
+    ndim = 2
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.array.shape[0], self.array.shape[1] + (0 if self.extra is None else self.extra.shape[1])

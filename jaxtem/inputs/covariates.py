@@ -32,7 +32,7 @@ class Schema:
 
     def locate(self, labels: Any, argument: str) -> np.ndarray:
         """The positions of the columns that the user names."""
-        labels = list(labels) if pd.api.types.is_list_like(labels) else [labels]
+        labels = list(labels) if pd.api.types.is_list_like(labels) else [labels] * (labels is not None)
         found = self.labels.get_indexer(pd.Index(labels, dtype=object, tupleize_cols=False)) if labels else []
         if unknown := [label for label, position in zip(labels, found, strict=True) if position < 0]:
             raise ValueError(f"{argument} names {some(unknown)}, but the columns of X are {some(self.labels)}.")

@@ -43,14 +43,14 @@ class Curves:
     def predict(self, values: np.ndarray) -> np.ndarray:
         tables = [basis.table @ self.coef[span] for basis, span in zip(self.bases, row_spans(self.bases), strict=True)]
 
-        def piece(start: int) -> np.ndarray:
-            rows = values[start : start + 2**15]
+        def piece(run: slice) -> np.ndarray:
+            rows = values[run]
             total = np.tile(self.coef[0], (len(rows), 1))
             for basis, table, column in zip(self.bases, tables, self.columns, strict=True):
                 total += basis.expand(rows[:, column], table)
             return total
 
-        return np.vstack(lanes.run(piece, range(0, max(len(values), 1), 2**15), together=False))
+        return np.vstack(lanes.run(piece, memory.cached_rows(len(values), 16), together=False))
 
     def _along(self, direction: np.ndarray) -> np.ndarray:
         assert self.covariance is not None
@@ -58,13 +58,15 @@ class Curves:
 
     def variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Of the prediction along one contrast."""
-        covariance, size = self._along(direction), memory.chunk_rows(32 * len(self.coef))
+        covariance = self._along(direction)
 
-        def piece(start: int) -> np.ndarray:
-            design = design_rows(self.bases, self.columns, values[start : start + size]).astype(np.float64)
+        def piece(run: slice) -> np.ndarray:
+            design = design_rows(self.bases, self.columns, values[run]).astype(np.float64)
             return np.einsum("ij,ij->i", design @ covariance, design)
 
-        return np.concatenate(lanes.run(piece, range(0, max(len(values), 1), size), together=False)).clip(min=0)
+        return np.concatenate(lanes.run(piece, memory.cached_rows(len(values), len(self.coef)), together=False)).clip(
+            min=0
+        )
 
     def component_variance(self, term: int, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
         span, design = row_spans(self.bases)[term], self.bases[term].expand(x)

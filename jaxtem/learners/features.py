@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..inputs.covariates import Table
+from ..runtime import memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +52,8 @@ class Features:
     def transform(self, values: np.ndarray) -> np.ndarray:
         """(row, feature) float32, with at least one column."""
         matrix = np.zeros((len(values), max(len(self.source), 1)), np.float32)
-        size = 1 + 2**19 // matrix.shape[1]
-        for start in range(0, len(values), size):
-            raw = self._raw(values[start : start + size], self.source, self.level)
+        for rows in memory.cached_rows(*matrix.shape):
+            raw = self._raw(values[rows], self.source, self.level)
             raw = (raw.clip(self.low, self.high) - self.mean) / self.scale
-            matrix[start : start + size, : len(self.source)] = np.where(np.isnan(raw), 0, raw)
+            matrix[rows, : len(self.source)] = np.where(np.isnan(raw), 0, raw)
         return matrix

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..inputs.covariates import Table
 from ..kernels import losses, ridge
-from ..runtime import memory
+from ..runtime import lanes, memory
 from ..runtime.stages import Stage
 from ..task import Task, group_sums
 from . import bases
@@ -18,6 +18,7 @@ _absorb = Stage(ridge.absorb)
 NEWTON_STEPS = {"squared": 1, "huber": 2, "lad": 10}
 # Up to this many rows, a fit on one arm is padded to the whole study's shape and shares its compiled code.
 SHARED_SHAPE_ROWS = 4096
+WIDTH_GRAIN = 128
 
 
 class Smoothed(NamedTuple):
@@ -52,7 +53,7 @@ class Smoother:
         kinds = np.concatenate([[0], *(1 + 4 * term + basis.kinds for term, basis in enumerate(self._bases))])
         labels = (2 * kinds[:, None] + (task.joint & (np.arange(m) == 0))) * (kinds[:, None] > 0)
         self._size = labels.size
-        self._width = memory.bucket(self._size + self._controls.shape[1], least=128, steps=2)
+        self._width = -(-(self._size + self._controls.shape[1]) // WIDTH_GRAIN) * WIDTH_GRAIN
         memory.require(40 * task.n_folds * self._width**2, "The additive model", "Merge rare levels, or arms.")
         self._block = memory.pad(np.unique(labels.ravel(), return_inverse=True)[1], self._width, dtype=np.int32)
         alone = np.bincount(kinds)[kinds] == 1
@@ -83,18 +84,22 @@ class Smoother:
         members = [rows[task.folds[rows] == fold] for fold in range(task.n_folds)]
         longest = np.bincount(task.folds).max() if len(task.folds) <= SHARED_SHAPE_ROWS else max(map(len, members))
         chunks = -(-longest * task.n_folds // memory.chunk_rows(self._width))
-        height = memory.bucket(-(-longest // chunks), least=16)
+        # Few rows cost little beside the factorisations, so their buckets can be coarse.
+        height = memory.bucket(-(-longest // chunks), least=64, steps=1 if longest <= 256 else 4)
         dealt = [[memory.pad(each[chunk::chunks], height, value=-1) for each in members] for chunk in range(chunks)]
         return np.array(dealt)
 
     def _design(self, positions: np.ndarray) -> np.ndarray:
-        rows = positions.ravel()
-        plain = design_rows(self._bases, np.arange(len(self._bases)), self._values[np.ix_(rows, self._columns)])
-        multipliers = self._task.multipliers[rows].astype(np.float32)
-        design = np.zeros((len(rows), self._width), np.float32)
-        for at, multiplier in enumerate(multipliers.T):
-            np.multiply(plain, multiplier[:, None], out=design[:, at : self._size : multipliers.shape[1]])
-        design[:, self._size : self._size + self._controls.shape[1]] = self._controls[rows]
+        design, m = memory.aligned((positions.size, self._width)), self._task.multipliers.shape[1]
+
+        def fill(piece: slice) -> None:
+            rows = positions.ravel()[piece]
+            plain = design_rows(self._bases, np.arange(len(self._bases)), self._values[np.ix_(rows, self._columns)])
+            for at, multiplier in enumerate(self._task.multipliers[rows].T.astype(np.float32)):
+                np.multiply(plain, multiplier[:, None], out=design[piece, at : self._size : m])
+            design[piece, self._size : self._size + self._controls.shape[1]] = self._controls[rows]
+
+        lanes.run(fill, memory.cached_rows(len(design), self._width // 2), together=False)
         return design.reshape(*positions.shape, -1)
 
     def _chunk(self, task: Task, positions: np.ndarray) -> ridge.Chunk:
@@ -115,7 +120,7 @@ class Smoother:
         self._loss = task.loss
         state = ridge.State(coef, penalty, zeros, zeros[:, 0])
         threshold = np.float32(losses.LOSSES[task.loss].newton_threshold)
-        for index, positions in enumerate(self._layout):
+        for index, positions in enumerate(lanes.watched(self._layout, "Smoothing")):
             # After the first chunk the penalties are close, and the coefficients closer.
             counts = np.int32(3 if index else updates), np.int32(NEWTON_STEPS[task.loss])
             settings = ridge.Settings(self._block, threshold, np.float32(least_dispersion), *counts)

@@ -94,6 +94,14 @@ def bar(total: int, label: str | None) -> tqdm:
     return tqdm(total=total, desc=label, disable=not wanted, leave=False)
 
 
+def watched(items: Any, label: str) -> Iterator:
+    """Iterate, with a progress bar if there are several items."""
+    with bar(len(items), label if len(items) > 1 else None) as progress:
+        for item in items:
+            yield item
+            progress.update()
+
+
 def inside() -> bool:
     """Whether this thread is running an item."""
     return _cancelled.get() is not None

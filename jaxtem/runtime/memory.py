@@ -86,6 +86,12 @@ def chunk_rows(width: int) -> int:
     return max(CHUNK_BYTES // (FLOAT * max(width, 1)), 1)
 
 
+def cached_rows(count: int, width: int) -> list[slice]:
+    """Runs of rows short enough that NumPy's temporaries for ``width`` floats each stay in the cache."""
+    size = max(2 * CPU_SLICE_BYTES // (FLOAT * max(width, 1)), 64)
+    return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
 def lanes_that_fit(lane_bytes: float, most: int = 256) -> int:
     """How many lanes may be in flight together."""
     return int(np.clip(free_bytes() // (4 * max(lane_bytes, 1)), 1, most))
