@@ -60,7 +60,10 @@ class Rows:
         series = self.vector(name, data, hint)
         series = series.astype(object) if isinstance(series.dtype, pd.CategoricalDtype) else series
         if not frames.holds_numbers(series):
-            raise TypeError(f"{name} holds {some(series.dropna().astype(str).unique(), 3)}, not numbers. {hint}")
+            text = series.dropna().astype(str)
+            culprits = text[pd.to_numeric(text, errors="coerce").isna()]
+            shown = some((culprits if len(culprits) else text).unique(), 3)
+            raise TypeError(f"{name} holds values such as {shown}, not numbers. {hint}")
         values = frames.as_floats(series)
         self.refuse(name, ~np.isfinite(values), "missing or infinite values")
         return values

@@ -1,5 +1,6 @@
 """Stages: the only place where kernels are compiled and where arrays cross between NumPy and JAX."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,18 +12,29 @@ from jax.sharding import Mesh, PartitionSpec
 from . import lanes, memory
 
 
+_TUNING: dict[str, dict[str, Any]] = {
+    # Autotuning and Triton take tens of seconds to compile products that cuBLAS already does well.
+    "gpu": {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0},
+    "cpu": {
+        # Higher levels unroll small reductions whole, and then take up to ten seconds to compile one stage.
+        "xla_backend_optimization_level": 1,
+        # Left to fuse reductions as well, the library calls cost more to enter than small reductions take.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        # The older emitters compile in half the time.
+        "xla_cpu_use_fusion_emitters": False,
+    },
+}
+
+
+@functools.cache
 def _compiler_options() -> dict[str, Any]:
-    if jax.default_backend() == "gpu":
-        # Autotuning and Triton take tens of seconds to compile products that cuBLAS already does well.
-        return {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
-    # Left to fuse reductions as well, the CPU's library calls cost more to enter than small reductions take.
-    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    # Higher levels unroll small reductions whole, and then take up to ten seconds to compile one stage.
-    options["xla_backend_optimization_level"] = 1
-    if jax.__version_info__ < (0, 11):
-        # The older emitters, gone from later releases, compile in half the time.
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options if memory.on_cpu() else {}
+    """XLA's options come and go between releases, and an unknown one is an error. None changes a result."""
+    accepted, identity = {}, jax.jit(lambda x: x).lower(np.float32(0))
+    for name, value in _TUNING.get(jax.default_backend(), {}).items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            identity.compile({name: value})
+            accepted[name] = value
+    return accepted
 
 
 @functools.cache
