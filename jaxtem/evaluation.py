@@ -1,6 +1,7 @@
 """Does a personal treatment rule beat giving everyone the best arm? Judged on rows that the rule never saw."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from .estimator import EffectEstimator
 from .fitted import FittedEstimator
 from .fitting import ranking
 from .fitting.averages import Means, aipw_scores
-from .fitting.nuisances import Recipe, fit_nuisances, make_folds
+from .fitting.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
 from .inputs import options
-from .inputs.covariates import expect_new_levels
 from .inputs.study import Study, read_study, usable_columns
+from .inputs.vectors import LEAST_ARM_SIZE
 from .runtime import lanes
 from .summary import Summary, describe, number, study_sections
 
@@ -114,12 +115,31 @@ def _held_out_benefit(model: Any, X: Any, study: Study, test: np.ndarray) -> np.
         model.fit(_safe_indexing(X, study.kept[train]), study.y[train], **{prefix + k: v for k, v in keywords.items()})
         new = _safe_indexing(X, study.kept[test])
         model, new = model[-1], model[:-1].transform(new) if len(model) > 1 else new
-    token = expect_new_levels.set(True)
-    try:
-        values = model._read(new)[0]
-    finally:
-        expect_new_levels.reset(token)
+    values = model._read(new)[0]
     return model._benefit(values)[:, [model._frame.arms.labels.index(label) for label in study.arms.labels]]
+
+
+def _cross_fit(model: Any, X: Any, study: Study, recipe: Recipe, tests: np.ndarray) -> tuple[np.ndarray, Nuisances]:
+    """Every row's held-out benefits, and the nuisances that will judge them."""
+    training = ~tests @ study.received
+    if training.min() < LEAST_ARM_SIZE:
+        arm = study.arms.labels[training.min(axis=0).argmin()]
+        raise ValueError(f"Arm {arm!r} is too small to hold some of its rows out. Drop it, or merge it with another.")
+
+    def work(test: np.ndarray | None) -> tuple[Any, list]:
+        with options.held_warnings() as held:
+            result = fit_nuisances(study, recipe) if test is None else _held_out_benefit(model, X, study, test)
+        # What a fold says of the data, the fit on all rows says once.
+        return result, [warning for warning in held if test is None or warning[1] is not UserWarning]
+
+    width = study.covariates.lanes if isinstance(model, FittedEstimator) else 1
+    results, raised = zip(*lanes.run(work, [*tests, None], width=width, label="Evaluating"), strict=True)
+    for warning in dict.fromkeys(chain(*raised)):
+        options.warn(*warning)
+    benefit = np.empty((len(study.y), study.n_arms))
+    for test, each in zip(tests, results[:-1], strict=True):
+        benefit[test] = each
+    return benefit, results[-1]
 
 
 def _rankings(
@@ -170,15 +190,8 @@ def evaluate(
     folds = make_folds(study, cv, recipe.seed, "evaluation")
     tests = folds == np.arange(folds.max() + 1)[:, None]
 
-    def work(test: np.ndarray | None) -> Any:
-        return fit_nuisances(study, recipe) if test is None else _held_out_benefit(model, X, study, test)
-
     with lanes.working(progress):
-        width = study.covariates.lanes if final is model else 1
-        *benefits, nuisances = lanes.run(work, [*tests, None], width=width, label="Evaluating")
-    benefit = np.empty((len(folds), study.n_arms))
-    for test, each in zip(tests, benefits, strict=True):
-        benefit[test] = each
+        benefit, nuisances = _cross_fit(model, X, study, recipe, tests)
 
     sign, arms = 1 if final.maximize else -1, study.arms
     scores, chosen = aipw_scores(nuisances, nuisances.means), (sign * benefit).argmax(axis=1)

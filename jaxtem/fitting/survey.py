@@ -9,6 +9,7 @@ from ..blocks.search import Evidence, Search, tamed
 from ..inputs.covariates import Covariates, Table
 from ..inputs.study import Study
 from ..learners.additive import few
+from ..task import group_sums
 from .propensity import is_unbalanced
 
 NONE = np.zeros(0, int)
@@ -34,13 +35,18 @@ class _Source:
         self._is_few, self._is_whole = few(count, rows), few(count, rows) or count <= widest
         self._search: Search | None = None
 
-    def scan(self, targets: list[np.ndarray], weights: np.ndarray, asks_arm: bool) -> bool:
+    def scan(self, targets: list[np.ndarray], study: Study, asks_arm: bool) -> bool:
         """Pass over the covariates if anything depends on it, and say whether they predict the arm."""
         if self._is_whole and not asks_arm:
             return False
+        weights = study.weights
         candidates = self._candidates or Candidates(self.covariates, weights)
         self._search = Search(candidates, targets, np.ones((len(weights), 1)), weights)
-        return asks_arm and is_unbalanced(self._search.evidence[_ARM])
+        # When whole clusters were assigned, chance imbalance is larger by about their size.
+        deviations = targets[_ARM] * weights[:, None]
+        inflation = max(np.sum(group_sums(deviations, study.clusters) ** 2) / np.sum(deviations**2), 1)
+        statistic, freedom = self._search.evidence[_ARM]
+        return asks_arm and is_unbalanced(Evidence(statistic / inflation, freedom))
 
     def choose(self, unbalanced: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The columns, those of them for the propensity, and the latter's evidence."""
@@ -67,7 +73,7 @@ def survey(
     sources = [_Source(study.covariates, widest, keep, candidates)]
     sources += [_Source(study.adjust, widest, NONE, None)] if study.adjust else []
     targets = [tamed(target), (study.received - shares)[:, 1:]]
-    predicts_arm = [source.scan(targets, study.weights, asks_arm) for source in sources]
+    predicts_arm = [source.scan(targets, study, asks_arm) for source in sources]
 
     columns, for_arm, evidence = zip(*(source.choose(any(predicts_arm)) for source in sources), strict=True)
     tables = [source.covariates.table(chosen) for source, chosen in zip(sources, columns, strict=True)]

@@ -1,7 +1,6 @@
 """The covariates of a study, and of the new rows that a fitted model is asked about."""
 
 from collections.abc import Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +14,6 @@ from .options import plain, some, warn
 
 # Up to this many values, a table is checked at once and copied, so that later changes to it cannot reach a model.
 SMALL_TABLE = 2**23
-
-expect_new_levels: ContextVar[bool] = ContextVar("expect_new_levels", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +201,7 @@ def _recode(column: pd.Series, levels: list) -> np.ndarray:
         raise TypeError(
             f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
         )
-    if (new := [value for value in seen if value not in known]) and not expect_new_levels.get():
+    if new := [value for value in seen if value not in known]:
         message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
         warn(message)
     return np.array([known.get(value, np.nan) for value in values], float)[codes]

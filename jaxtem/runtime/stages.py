@@ -1,6 +1,5 @@
 """Stages: the only place where kernels are compiled and where arrays cross between NumPy and JAX."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from . import lanes, memory
-
 
 _TUNING: dict[str, dict[str, Any]] = {
     # Autotuning and Triton take tens of seconds to compile products that cuBLAS already does well.
@@ -29,12 +27,16 @@ _TUNING: dict[str, dict[str, Any]] = {
 @functools.cache
 def _compiler_options() -> dict[str, Any]:
     """XLA's options come and go between releases, and an unknown one is an error. None changes a result."""
-    accepted, identity = {}, jax.jit(lambda x: x).lower(np.float32(0))
-    for name, value in _TUNING.get(jax.default_backend(), {}).items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            identity.compile({name: value})
-            accepted[name] = value
-    return accepted
+    options, identity = dict(_TUNING.get(jax.default_backend(), {})), jax.jit(lambda x: x).lower(np.float32(0))
+    while options:
+        try:
+            identity.compile(options)
+            break
+        except jax.errors.JaxRuntimeError as error:
+            if not (unknown := [name for name in options if name in str(error)]):
+                raise
+            del options[unknown[0]]
+    return options
 
 
 @functools.cache

@@ -100,3 +100,13 @@ def test_owl_gains_from_selection_and_takes_two_arms_only():
     X, y, arm, _ = trial(arms=3)
     with pytest.raises(ValueError, match="two arms"):
         OutcomeWeightedRule().fit(X, y, treatment=arm)
+
+
+def test_a_warning_about_the_data_comes_once_and_a_tiny_arm_is_named():
+    X, y, arm, _ = trial()
+    block = np.arange(400) // 40
+    with pytest.warns(UserWarning, match="strata lack an arm") as raised:
+        evaluate(ModifierSelector(), X, y, treatment=arm * (block > 0), strata=block)
+    assert [warning.filename for warning in raised] == [__file__]
+    with pytest.raises(ValueError, match="Arm 2 is too small"):
+        evaluate(ModifierSelector(), X, y, treatment=np.r_[2, 2, 2, arm[3:]])

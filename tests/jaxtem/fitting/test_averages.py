@@ -104,3 +104,14 @@ def test_quitting_smoking_adds_three_to_four_kilograms_in_nhefs():
     X = data[["sex", "race", "age", "education", "smokeintensity", "smokeyrs", "exercise", "active", "wt71"]]
     model = ModifierSelector().fit(X, data.wt82_71, treatment=data.qsmk)
     assert 3.0 < model.average_effects().loc[1, "estimate"] < 3.9
+
+
+def test_a_cluster_randomised_trial_keeps_its_shares_and_its_intervals_cover():
+    groups, kept, covered = np.arange(400) // 10, [], []
+    for rng in map(np.random.default_rng, range(20)):
+        X, arm = rng.normal(size=(40, 5))[groups], rng.permutation(40)[groups] % 2
+        y = arm + rng.normal(size=40)[groups] + rng.normal(size=400)
+        model = ModifierSelector().fit(X, y, treatment=arm, groups=groups)
+        kept.append(np.ptp(model.propensity_[1]) == 0)
+        covered.append(model.average_effects().eval("lower < 1 < upper").item())
+    assert np.mean(kept) >= 0.85 and np.mean(covered) >= 0.85
