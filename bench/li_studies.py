@@ -24,10 +24,10 @@ MODELLED = {f"{method} robust GAM": RobustCATE(method=method, learner=GAM, loss=
 NOISES = ("normal", "laplace")
 
 
-def _simulation_s(replicates, sizes):
+def _simulation_s(replicates, sizes, noises):
     """The additive models are fitted at the first size only, as in the paper."""
     grids = [
-        {f"{noise} n={n}": designs.outliers(n, noise=noise) for noise in NOISES for n in each}
+        {f"{noise} n={n}": designs.outliers(n, noise=noise) for noise in noises for n in each}
         for each in (sizes, sizes[:1])
     ]
     return pd.concat(
@@ -36,18 +36,18 @@ def _simulation_s(replicates, sizes):
     )
 
 
-def b1(replicates):
-    return _simulation_s(replicates, (200, 400, 600, 800, 1000))
+def b1(replicates, sizes=(200, 400, 600, 800, 1000), noises=NOISES):
+    return _simulation_s(replicates, sizes, noises)
 
 
-def b2(replicates):
-    return _simulation_s(replicates, (1000, 3000, 5000, 7000))
+def b2(replicates, sizes=(1000, 3000, 5000, 7000), noises=NOISES):
+    return _simulation_s(replicates, sizes, noises)
 
 
-def b3(replicates, shares=(0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)):
+def b3(replicates, shares=(0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5), noises=NOISES):
     grid = {
         f"{noise} share={share}": designs.outliers(1000, share=share, noise=noise, additive=False)
-        for noise in NOISES
+        for noise in noises
         for share in shares
     }
     return jaxtem.simulate(grid, LEARNED | MODELLED, replicates=replicates, level=0.95)

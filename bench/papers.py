@@ -27,6 +27,11 @@ STUDIES = {
     "B.2": (li.b2, ["mse", "mae"], 100),
     "B.3": (li.b3, ["coverage", "width"], 100),
 }
+CORNERS = {
+    "B.1": {"sizes": (200, 1000), "noises": ("normal",)},
+    "B.2": {"sizes": (1000, 3000), "noises": ("laplace",)},
+    "B.3": {"shares": (0.15,), "noises": ("normal",)},
+}
 
 
 def draw(results, measure: str, file: Path) -> None:
@@ -48,16 +53,18 @@ def draw(results, measure: str, file: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=[[], *STUDIES], metavar="study", help=", ".join(STUDIES))
-    parser.add_argument("--quick", action="store_true", help="a fiftieth of the replicates, and one for Li's tables")
+    parser.add_argument(
+        "--quick", action="store_true", help="4 replicates for Park; for Li, one, on a corner of each table"
+    )
     parser.add_argument("--replicates", type=int)
     parser.add_argument("--out", type=Path, default=Path("results"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.studies or STUDIES:
         study, measures, full = STUDIES[name]
-        quick = 1 if name.startswith("B") else max(full // 50, 1)
+        quick = 1 if name in CORNERS else 4
         replicates = arguments.replicates or (quick if arguments.quick else full)
-        results = study(replicates)
+        results = study(replicates, **(CORNERS.get(name, {}) if arguments.quick else {}))
         results.to_csv(arguments.out / f"{name}.csv", index=False)
         failed = results["error"].count() if "error" in results else 0
         for measure in measures:

@@ -76,7 +76,7 @@ def _prune(task: Task, kept: list[np.ndarray], members: dict[int, Block], thresh
     members = dict(members)
     while members:
         fit = Projection(task, kept + [block.values for block in members.values()])
-        size = np.count_nonzero(task.weights)
+        size = int(np.count_nonzero(task.weights))
         noise = (_noise_weights(task) @ (fit.root * fit.score) ** 2 + 1e-14) / fit.curvature**2
         noise *= size / max(size - len(fit.coef), 1)
         ranks = np.array([len(block.values) for block in members.values()])
