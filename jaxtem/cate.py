@@ -89,8 +89,9 @@ class RobustCATE(EffectEstimator):
 
     def _fit_study(self, study: Study) -> Self:
         learner, nuisances = self._check_options(), fit_nuisances(study, self._recipe(by_arm=True))
-        task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method)
-        columns = _promising(nuisances, task, (learner or Auto).most_columns)
+        kind = learner or Auto
+        task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method, kind.needs_taper)
+        columns = _promising(nuisances, task, kind.most_columns)
         table = study.covariates.table(columns)
         if learner is None:
             # The arms' models can predict for new rows only if they read nothing but X.

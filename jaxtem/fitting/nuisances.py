@@ -76,7 +76,7 @@ class Nuisances:
         residual = losses.score(residual, 2 * self.base.judging_cutoff(residual))
         return means + group_means(residual[:, None], self.base.weights, self.study.strata)
 
-    def task(self, method: str = "r") -> Task:
+    def task(self, method: str = "r", taper: bool = True) -> Task:
         power, removes_models, tapered = METHODS[method]
         weights, multipliers, mix = contrasts.method_terms(self.study.arm, self.propensity, power)
         if removes_models:
@@ -84,7 +84,7 @@ class Nuisances:
         else:
             target = self.base.target - self.baseline
             target = target - self.base.but(target=target).constant()
-        if tapered and self.base.loss != "squared":
+        if taper and tapered and self.base.loss != "squared":
             # Under a bounded score, one rare assignment outvotes all its neighbours. Tapering by a function
             # of x alone stops that, and leaves the effect at each x as it was.
             ratios = np.where(self.propensity > 0, self.propensity / self.study.shares, 1)

@@ -34,6 +34,8 @@ class Learner(BaseEstimator, ABC):
 
     most_columns = 256
     """A wider table is cut down to its most promising covariates first."""
+    needs_taper = True
+    """Whether a row of huge weight can drag a robust fit along. If not, tapering would only starve the tails."""
 
     @abstractmethod
     def check(self) -> None:

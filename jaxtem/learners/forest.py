@@ -75,6 +75,8 @@ class Forest(Learner):
     resamples : how many bootstrap fits make an interval.
     """
 
+    needs_taper = False
+
     def __init__(
         self, *, trees: int = 100, column_share: float = 0.8, min_leaf: int | None = None, resamples: int = 20
     ) -> None:
