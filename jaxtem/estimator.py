@@ -17,7 +17,7 @@ from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
 from .inputs import options, vectors
 from .inputs.covariates import Table
 from .inputs.study import KEYWORDS, Study, read_study
-from .kernels.contrasts import coding
+from .kernels.contrasts import coding, combine
 from .learners.base import Band, Model
 from .runtime import lanes
 from .summary import Facts, Summary, describe, model_summary
@@ -115,7 +115,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         """Each row's effect of ``arm`` against ``versus``. With two arms and a reference, both may be left out."""
         direction = self._direction(arm, versus)
         with lanes.working():
-            return self._result.model.predict(self._read(X)[0]) @ direction
+            return combine(self._result.model.predict(self._read(X)[0]), direction)
 
     def predict_interval(
         self, X: Any, arm: Any = None, versus: Any = None, level: float = 0.95
@@ -125,7 +125,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         direction, values = self._direction(arm, versus), self._read(X)[0]
         with lanes.working():
             lower, upper = self._band().interval(values, direction, level)
-            effect = self._result.model.predict(values) @ direction
+            effect = combine(self._result.model.predict(values), direction)
         return np.minimum(lower, effect), np.maximum(upper, effect)
 
     def average_effects(self, by: Any = None, versus: Any = None, level: float = 0.95) -> pd.DataFrame:

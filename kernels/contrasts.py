@@ -1,5 +1,7 @@
 """Treatment contrasts. Every method of Li et al. is a power k here and a choice of what is removed from y."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.linalg import helmert
@@ -22,3 +24,8 @@ def method_terms(
     mix /= mix.sum(axis=1, keepdims=True)
     basis = coding(propensity.shape[1])
     return propensity[np.arange(len(arm)), arm] ** -float(power), basis[arm] - mix @ basis, mix
+
+
+def combine(columns: Float[np.ndarray, "row in"], by: Float[np.ndarray, "in *out"]) -> Float[np.ndarray, "row *out"]:
+    """``columns @ by``, summed in a fixed order. BLAS would round a row differently in another batch."""
+    return functools.reduce(np.add, map(np.multiply.outer, columns.T, by))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..inputs.covariates import Table
-from ..kernels.contrasts import coding
+from ..kernels.contrasts import coding, combine
 from ..learners.additive import Additive
 from ..learners.bands import moments
 from ..learners.base import Fit, Learner
@@ -31,7 +31,7 @@ class Blend:
     def indirect(self, values: np.ndarray) -> np.ndarray:
         assert self.arms is not None
         means = self.arms.predict(values if len(self.arm_columns) == values.shape[1] else values[:, self.arm_columns])
-        return means @ coding(means.shape[1])
+        return combine(means, coding(means.shape[1]))
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         direct = self.direct(values)

@@ -9,6 +9,7 @@ import numpy as np
 from ..inputs import options
 from ..inputs.covariates import Table
 from ..kernels import forest as kernel
+from ..kernels.contrasts import combine
 from ..runtime import lanes, memory
 from ..runtime.stages import Stage, by_row_tiles
 from ..task import Task
@@ -62,7 +63,7 @@ class Forests:
             features = self.features.transform(rows)
             return np.column_stack([_predict(features, *forest) for forest in forests])
 
-        return by_row_tiles(tile, values) @ self.rotation
+        return combine(by_row_tiles(tile, values), self.rotation)
 
 
 class Forest(Learner):

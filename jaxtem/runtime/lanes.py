@@ -10,16 +10,16 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import jax
 import psutil
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from . import memory
+from .blas import serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -70,17 +70,12 @@ class Lockstep:
                     future.set_exception(error)
 
 
-_thread_pools = functools.cache(ThreadpoolController)
-
-
 @contextmanager
 def working(progress: bool | str = False) -> Iterator[None]:
     """The setting of a public call. Only the outermost lanes show progress."""
     token = _progress.set(progress if not inside() else False)
-    # BLAS's idle threads spin, and would starve XLA's. Its limit is process-wide, so one thread must own it.
-    is_main = threading.current_thread() is threading.main_thread()
     try:
-        with _thread_pools().limit(limits=1, user_api="blas") if is_main else nullcontext():
+        with serial_blas:
             yield
     finally:
         _progress.reset(token)

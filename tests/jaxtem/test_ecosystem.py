@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from studies import mse, trial
+from threadpoolctl import threadpool_info
 
 from jaxtem import ModifierSelector, RobustCATE
 
@@ -20,13 +21,13 @@ both = pytest.mark.parametrize("estimator", [ModifierSelector, RobustCATE])
 
 @both
 def test_the_same_numbers_come_from_pickle_clone_threads_and_float64_mode(estimator):
-    model = estimator().fit(X, Y, treatment=ARM)
+    before, model = threadpool_info(), estimator().fit(X, Y, treatment=ARM)
     with ThreadPoolExecutor(2) as pool:
         refits = list(pool.map(lambda each: each.fit(X, Y, treatment=ARM), [clone(model), clone(model)]))
     for other in (pickle.loads(pickle.dumps(model)), *refits):
         np.testing.assert_array_equal(other.predict(X), model.predict(X))
-        # Off the main thread BLAS keeps its own threads, which sum the covariance in another order.
-        np.testing.assert_allclose(other.predict_interval(X), model.predict_interval(X), atol=1e-6)
+        np.testing.assert_array_equal(other.predict_interval(X), model.predict_interval(X))
+    assert threadpool_info() == before
     with jax.enable_x64(True):
         np.testing.assert_allclose(clone(model).fit(X, Y, treatment=ARM).predict(X), model.predict(X), atol=1e-3)
 
