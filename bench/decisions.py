@@ -17,7 +17,8 @@ def claims(design, model, replicates: int) -> dict:
     def one(seed):
         data = design.sample(seed)
         result = jaxtem.evaluate(model, data.X, data.y, treatment=data.treatment)
-        gain = np.mean(data.effect * result.recommendations) - max(data.effect.mean(), 0)
+        effect = data.effect.astype(float)
+        gain = np.mean(effect * result.recommendations.to_numpy()) - max(effect.mean(), 0)
         return (
             result.helps,
             result.gain_interval[0] <= gain <= result.gain_interval[1],
