@@ -15,7 +15,7 @@ from jaxtem.learners import Boosting
 from jaxtem.runtime import lanes
 from jaxtem.task import Task
 
-PATIENCE = 5
+PATIENCE = 3
 
 
 def fit_and_predict(model, data):
