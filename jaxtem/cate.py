@@ -9,7 +9,7 @@ from .blocks.candidates import Candidates
 from .blocks.search import Search, tamed
 from .estimator import EffectEstimator, Training
 from .fitting.blend import Auto
-from .fitting.nuisances import METHODS, Nuisances, fit_nuisances
+from .fitting.nuisances import METHODS, Nuisances, Recipe, fit_nuisances
 from .inputs import options
 from .inputs.study import Study
 from .learners import Additive, Boosting, Forest, Network
@@ -71,10 +71,12 @@ class RobustCATE(EffectEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def _check_options(self) -> Learner | None:
-        """None stands for the blend, which needs the nuisances."""
-        self._recipe()
+    def _check_options(self) -> tuple[Recipe, Learner | None]:
         options.one_of("method", self.method, (*METHODS, "q"))
+        return self._recipe(by_arm=True), self._learner()
+
+    def _learner(self) -> Learner | None:
+        """None stands for the blend, which needs the nuisances."""
         if hasattr(self.learner, "fit") and not isinstance(self.learner, type):
             learner = clone(self.learner) if isinstance(self.learner, Learner) else Foreign(clone(self.learner))
         else:
@@ -87,8 +89,9 @@ class RobustCATE(EffectEstimator):
         learner.check()
         return learner
 
-    def _fit_study(self, study: Study) -> Self:
-        learner, nuisances = self._check_options(), fit_nuisances(study, self._recipe(by_arm=True))
+    def _fit_study(self, study: Study, checked: tuple[Recipe, Learner | None]) -> Self:
+        recipe, learner = checked
+        nuisances = fit_nuisances(study, recipe)
         kind = learner or Auto
         task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method, kind.needs_taper)
         columns = _promising(nuisances, task, kind.most_columns)

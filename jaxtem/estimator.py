@@ -14,13 +14,14 @@ from sklearn.base import RegressorMixin
 from .fitted import FittedEstimator, Frame
 from .fitting import averages, importance
 from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
-from .inputs import options, vectors
+from .inputs import options
 from .inputs.covariates import Table
-from .inputs.study import KEYWORDS, Study, read_study
+from .inputs.study import KEYWORDS, Study, read_study, read_subgroups
 from .kernels.contrasts import coding, combine
 from .learners.base import Band, Model
+from .report import Summary
 from .runtime import lanes
-from .summary import Facts, Summary, describe, model_summary
+from .summary import Facts, describe, model_summary
 from .task import Task
 
 
@@ -140,15 +141,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         if by is None:
             return self._result.averages.effects(arms, against, level)
         training = self._rows("average_effects(by=...)")
-        study, groups = training.study, _subgroups(training.study, by)
-        frames = {}
-        for label, rows in groups.groupby(groups, dropna=False, observed=True).indices.items():
-            frames[label] = frame = averages.Means.of(training.scores[rows], study, rows).effects(arms, against, level)
-            # A subgroup that lacks an arm has no data on it, whatever the outcome model would say.
-            seen = np.bincount(study.arm[rows], minlength=study.n_arms) >= 2
-            unseen = [not (seen[against] and seen[arms.labels.index(arm)]) for arm in frame.index]
-            frame.loc[unseen, ["estimate", "se", "lower", "upper"]] = np.nan
-        return pd.concat(frames, names=[groups.name])
+        return averages.by_subgroup(training.scores, training.study, read_subgroups(training.study, by), against, level)
 
     def score(
         self,
@@ -166,8 +159,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         if treatment is None:
             return _without_treatment()
         self._check_fitted()
-        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
-        study = read_study(X, y, treatment=treatment, groups=groups, **keywords)
+        study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups)
         codes = [self._frame.arms.code(label, "treatment") for label in study.arms.labels]
         with lanes.working():
             effects = self._benefit(self._read(X)[0][study.kept])[:, codes] @ coding(study.n_arms)
@@ -220,19 +212,6 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
 
 class NoTrainingRows(ValueError, AttributeError):
     """An AttributeError too, so that ``hasattr`` works on a loaded model."""
-
-
-def _subgroups(study: Study, by: Any) -> pd.Series:
-    if pd.api.types.is_list_like(by) or (hasattr(by, "shape") and np.ndim(by)):
-        groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
-        groups = groups.reset_index(drop=True).rename(groups.name or "subgroup")
-    else:
-        columns = study.covariates.schema.locate(by, "by")
-        values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
-        groups = pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
-    if groups.nunique() > max(len(groups) // 10, 10):
-        raise ValueError(f"by has {groups.nunique()} distinct values. Cut it into a few groups, as pandas.qcut does.")
-    return groups
 
 
 def _without_treatment() -> Any:

@@ -16,10 +16,12 @@ from .fitting import ranking
 from .fitting.averages import Means, aipw_scores
 from .fitting.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
 from .inputs import options
+from .inputs.messages import held_warnings, warn
 from .inputs.study import Study, read_study, usable_columns
 from .inputs.vectors import LEAST_ARM_SIZE
+from .report import Summary, number
 from .runtime import lanes
-from .summary import Summary, describe, number, study_sections
+from .summary import describe, study_sections
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,7 +129,7 @@ def _cross_fit(model: Any, X: Any, study: Study, recipe: Recipe, tests: np.ndarr
         raise ValueError(f"Arm {arm!r} is too small to hold some of its rows out. Drop it, or merge it with another.")
 
     def work(test: np.ndarray | None) -> tuple[Any, list]:
-        with options.held_warnings() as held:
+        with held_warnings() as held:
             result = fit_nuisances(study, recipe) if test is None else _held_out_benefit(model, X, study, test)
         # What a fold says of the data, the fit on all rows says once.
         return result, [warning for warning in held if test is None or warning[1] is not UserWarning]
@@ -135,7 +137,7 @@ def _cross_fit(model: Any, X: Any, study: Study, recipe: Recipe, tests: np.ndarr
     width = study.covariates.lanes if isinstance(model, FittedEstimator) else 1
     results, raised = zip(*lanes.run(work, [*tests, None], width=width, label="Evaluating"), strict=True)
     for warning in dict.fromkeys(chain(*raised)):
-        options.warn(*warning)
+        warn(*warning)
     benefit = np.empty((len(study.y), study.n_arms))
     for test, each in zip(tests, results[:-1], strict=True):
         benefit[test] = each
@@ -183,10 +185,9 @@ def evaluate(
     options.between("level", level, 0, 1)
     recipe = Recipe(final.assignment, cv=cv, seed=options.check_run(random_state, progress))
     final._check_options()
-    keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
     # A pipeline may be there to convert or drop the very columns that jaxtem refuses.
     usable = X if final is model else usable_columns(X)
-    study = read_study(usable, y, treatment=treatment, groups=groups, reference=final.reference, **keywords)
+    study = read_study(usable, y, treatment, adjust, strata, propensity, sample_weight, groups, final.reference)
     folds = make_folds(study, cv, recipe.seed, "evaluation")
     tests = folds == np.arange(folds.max() + 1)[:, None]
 

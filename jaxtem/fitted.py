@@ -12,7 +12,8 @@ from sklearn.exceptions import NotFittedError
 from . import storage
 from .inputs import options
 from .inputs.arms import Arms
-from .inputs.covariates import Schema, read_rows
+from .inputs.covariates import Schema
+from .inputs.new_rows import read_rows
 from .inputs.study import KEYWORDS, Study, read_study
 from .runtime import lanes
 
@@ -44,10 +45,10 @@ class FittedEstimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _check_options(self) -> Any:
-        """Refuse invalid options, before any data is read."""
+        """Refuse invalid options, before any data is read. What this returns is passed to ``_fit_study``."""
 
     @abstractmethod
-    def _fit_study(self, study: Study) -> Self:
+    def _fit_study(self, study: Study, checked: Any, /) -> Self:
         """The method's steps. The estimator changes only in the last, so a failed fit leaves it as it was."""
 
     def fit(
@@ -74,12 +75,10 @@ class FittedEstimator(BaseEstimator, ABC):
         sample_weight : sampling weights, on any scale.
         groups : clusters, which folds, resamples and standard errors keep whole.
         """
-        self._check_options()
-        keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
+        checked = self._check_options()
         with lanes.working(self.progress):
-            return self._fit_study(
-                read_study(X, y, treatment=treatment, groups=groups, reference=self.reference, **keywords)
-            )
+            study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups, self.reference)
+            return self._fit_study(study, checked)
 
     def _adopt(self, frame: Frame, result: Any, training: Any = None, deferred: dict | None = None) -> Self:
         self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}

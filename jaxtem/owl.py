@@ -143,16 +143,15 @@ class OutcomeWeightedRule(FittedEstimator):
             default = ModifierSelector(
                 assignment=self.assignment, main_effect=self.main_effect, random_state=recipe.seed
             )
-            selector = clone(self.selector or default)._fit_study(study)
-            columns = selector._frame.columns
+            selector = clone(self.selector or default)
+            columns = selector._fit_study(study, selector._check_options())._frame.columns
         table = study.covariates.table(columns)
         if self.features != "transformed":
             return columns, table, Features.learn(table)
         curves = selector._result.model
         return columns, table, Curves(curves.columns, curves.bases, curves.coef)
 
-    def _fit_study(self, study: Study) -> Self:
-        recipe = self._check_options()
+    def _fit_study(self, study: Study, recipe: Recipe) -> Self:
         self._check_size(study)
         nuisances = fit_nuisances(study, recipe)
         task = nuisances.task("mcm-ea")

@@ -63,8 +63,7 @@ def screen(
     options.between("fdr", fdr, 0, 1)
     options.whole("df", df, 1, 32)
     recipe = Recipe(assignment, main_effect, loss, cv, options.check_run(random_state, progress))
-    keywords = {"adjust": adjust, "strata": strata, "propensity": propensity, "sample_weight": sample_weight}
-    study = read_study(X, y, treatment=treatment, groups=groups, **keywords)
+    study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups)
     kept = study.covariates.schema.locate(keep, "keep")
     with lanes.working(progress):
         candidates = Candidates(study.covariates, study.weights, df, contrasts=study.n_arms - 1)

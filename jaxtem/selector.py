@@ -11,9 +11,10 @@ from .blocks.path import PathOptions
 from .estimator import EffectEstimator, Training
 from .fitting import penalised, selection
 from .fitting.correlates import close_correlates
-from .fitting.nuisances import Nuisances, fit_nuisances
+from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
 from .inputs import options
 from .inputs.covariates import Table
+from .inputs.messages import some
 from .inputs.study import Study
 from .kernels.backfit import SOLVERS
 from .kernels.contrasts import coding
@@ -22,7 +23,8 @@ from .learners import additive
 from .learners.curves import Curves
 from .learners.smoother import Smoother
 from .runtime import lanes
-from .task import Task, deal
+from .sampling import deal
+from .task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +108,7 @@ class ModifierSelector(EffectEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def _check_options(self) -> _Plan:
-        self._recipe()
+    def _check_options(self) -> tuple[Recipe, _Plan]:
         options.one_of("selection", self.selection, ("calibrated", "cv", "cv1se"))
         options.one_of("penalty", self.penalty, PENALTIES)
         options.one_of("solver", self.solver, SOLVERS)
@@ -125,10 +126,10 @@ class ModifierSelector(EffectEstimator):
             lambdas = np.unique(np.asarray(lambdas, float))[::-1]
         path = PathOptions(self.penalty, self.solver, lambdas, self.lambda_min_ratio, self.tol)
         raw = self.selection != "calibrated" or self.df == 1
-        return _Plan(self.df, self.alpha, raw, self.early_stop, path, np.zeros(0, int))
+        return self._recipe(), _Plan(self.df, self.alpha, raw, self.early_stop, path, np.zeros(0, int))
 
-    def _fit_study(self, study: Study) -> Self:
-        plan, recipe = self._check_options(), self._recipe()
+    def _fit_study(self, study: Study, checked: tuple[Recipe, _Plan]) -> Self:
+        recipe, plan = checked
         plan = replace(plan, keep=study.covariates.schema.locate(self.keep, "keep"))
         candidates = plan.candidates(study)
         nuisances = fit_nuisances(study, recipe, None if plan.raw or plan.df < 3 else candidates, plan.keep)
@@ -242,9 +243,7 @@ class ModifierSelector(EffectEstimator):
         close = self._later(
             "correlates", lambda rows: close_correlates(rows.study, columns, rows.table, self._result.model)
         )
-        remarks = {
-            c: f"hard to tell from {options.some(map(schema.label, others))}" for c, others in close.items() if others
-        }
+        remarks = {c: f"hard to tell from {some(map(schema.label, others))}" for c, others in close.items() if others}
         remarks |= dict.fromkeys(kept, "kept by request")
         others = " other" if len(kept) else ""
         lines = [f"Test that no{others} covariate modifies the effect: p = {self.heterogeneity_pvalue_:.3g}."]

@@ -13,8 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from .designs import Sample
 from .fitted import FittedEstimator
 from .inputs import options
+from .inputs.messages import some
 from .runtime import hosts, lanes, memory
-from .task import generator
+from .sampling import generator
 
 MEASURES = ("true_positive_rate", "false_positives", "mse", "mae", "regret")
 _LABELS = ("design", "model", "seed", "n", "selected", "converged", "error")
@@ -118,7 +119,7 @@ def simulate(
         options.between("level", level, 0, 1)
     measures = [*MEASURES, *(["coverage", "width"] if level else [])]
     if clashes := set(metrics) & {*measures, *_LABELS}:
-        raise ValueError(f"metrics uses the built-in names {options.some(clashes)}. Choose others.")
+        raise ValueError(f"metrics uses the built-in names {some(clashes)}. Choose others.")
     for model in models.values():
         if isinstance(model, FittedEstimator):
             model._check_options()

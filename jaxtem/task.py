@@ -1,12 +1,12 @@
-"""The one objective that every method becomes, and how its rows are split and redrawn."""
+"""The one objective that every method becomes."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .kernels import losses
+from .sampling import generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,36 +96,7 @@ class Task:
         return int(self.held_out_losses(held_out).argmin())
 
 
-def generator(seed: int, purpose: str) -> np.random.Generator:
-    """A stream of its own for each use of a seed."""
-    return np.random.default_rng([seed, *purpose.encode()])
-
-
 def robust_scale(residual: np.ndarray) -> float:
     """``1.4826 median|r|``, floored so that a point mass at zero cannot make it vanish."""
     size = np.abs(residual)
     return max(losses.MAD_TO_SD * float(np.median(size)), 0.02 * float(size.mean()), 1e-6)
-
-
-def deal(classes: np.ndarray, clusters: np.ndarray | None, hands: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal the rows at random into ``hands``, evenly within each class and keeping clusters whole."""
-    if clusters is not None:
-        return deal(classes[np.unique(clusters, return_index=True)[1]], None, hands, rng)[clusters]
-    shuffled = rng.permutation(len(classes))
-    dealt = np.empty(len(classes), int)
-    dealt[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(classes)) % hands
-    return dealt
-
-
-def group_sums(values: np.ndarray, groups: np.ndarray | None, size: int | None = None) -> np.ndarray:
-    """Sum the rows of ``values`` within groups. With none, each row is its own."""
-    if groups is None:
-        return values
-    shape = (size or groups.max() + 1, len(groups))
-    return sparse.csc_array((np.ones(len(groups), values.dtype), groups, np.arange(len(groups) + 1)), shape) @ values
-
-
-def group_means(values: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """For each row, the weighted mean of ``values`` (row, column) in its group. With none, the overall mean."""
-    groups = np.zeros(len(weights), int) if groups is None else groups
-    return (group_sums(values * weights[:, None], groups) / np.bincount(groups, weights)[:, None])[groups]

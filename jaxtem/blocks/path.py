@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..inputs.options import warn
+from ..inputs.messages import warn
 from ..kernels import losses
 from ..kernels.path import Settings
-from ..runtime import lanes, memory
+from ..runtime import memory, progress
 from ..task import Task
 from .dictionary import Dictionary, Held
 from .projection import Projection, fixed_columns
@@ -158,10 +158,10 @@ class Path:
     def walk(self, finished: Callable[[list[Step]], bool] | None = None) -> list[Step]:
         """Solve each lambda in turn, until ``finished`` says that the rest are not needed."""
         steps = []
-        with lanes.bar(len(self.lambdas), "Path") as progress:
+        with progress.bar(len(self.lambdas), "Path") as meter:
             for step in self._whole() if self._is_whole else self._streamed():
                 steps.append(step)
-                progress.update()
+                meter.update()
                 if finished and finished(steps):
                     break
         if not (worst := np.max([step.gap for step in steps])) <= self._options.tol:

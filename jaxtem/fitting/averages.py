@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from ..inputs.arms import Arms
 from ..inputs.study import Study
-from ..task import group_sums
+from ..sampling import group_sums
 from .nuisances import Nuisances
 
 
@@ -58,3 +58,15 @@ class Means:
         frame = self.along(unit[others] - unit[versus], level)
         frame.insert(0, "versus", arms.labels[versus])
         return frame.set_index(pd.Index([arms.labels[code] for code in others], name="arm"))
+
+
+def by_subgroup(scores: np.ndarray, study: Study, groups: pd.Series, versus: int, level: float) -> pd.DataFrame:
+    """Each other arm against ``versus``, within each subgroup."""
+    frames = {}
+    for label, rows in groups.groupby(groups, dropna=False, observed=True).indices.items():
+        frames[label] = frame = Means.of(scores[rows], study, rows).effects(study.arms, versus, level)
+        # A subgroup that lacks an arm has no data on it, whatever the outcome model would say.
+        seen = np.bincount(study.arm[rows], minlength=study.n_arms) >= 2
+        unseen = [not (seen[versus] and seen[study.arms.labels.index(arm)]) for arm in frame.index]
+        frame.loc[unseen, ["estimate", "se", "lower", "upper"]] = np.nan
+    return pd.concat(frames, names=[groups.name])

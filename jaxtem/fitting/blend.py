@@ -34,8 +34,8 @@ class Blend:
         return combine(means, coding(means.shape[1]))
 
     def predict(self, values: np.ndarray) -> np.ndarray:
-        direct = self.direct(values)
-        return direct + self.share * (self.indirect(values) - direct) if self.share else direct
+        parts = (1 - self.share, self.direct), (self.share, self.indirect)
+        return np.sum([share * estimate(values) for share, estimate in parts if share], axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ another row's value. For an additive model this is the variance of the covariate
 import numpy as np
 
 from ..learners.base import Model
-from ..task import generator
+from ..sampling import generator
 
 EVALUATED_VALUES = 2**17
 

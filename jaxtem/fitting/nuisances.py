@@ -10,7 +10,8 @@ from ..inputs import options
 from ..inputs.covariates import Table
 from ..inputs.study import Study
 from ..kernels import contrasts, losses
-from ..task import Task, deal, generator, group_means
+from ..sampling import deal, generator, group_means
+from ..task import Task
 from . import outcome, outliers, propensity
 from .survey import NONE, Survey, survey
 

@@ -7,12 +7,13 @@ from scipy.special import chdtrc, expit, gammaln, logit
 
 from ..blocks.search import Evidence
 from ..inputs.covariates import Table
-from ..inputs.options import some, warn
+from ..inputs.messages import some, warn
 from ..inputs.study import Study
 from ..learners.features import Features
 from ..learners.foreign import fit_copy
 from ..learners.smoother import Smoother
-from ..task import Task, group_means
+from ..sampling import group_means
+from ..task import Task
 from .interactions import boost
 
 FLOOR = 0.02

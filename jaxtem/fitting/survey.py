@@ -9,7 +9,7 @@ from ..blocks.search import Evidence, Search, tamed
 from ..inputs.covariates import Covariates, Table
 from ..inputs.study import Study
 from ..learners.additive import few
-from ..task import group_sums
+from ..sampling import group_sums
 from .propensity import is_unbalanced
 
 NONE = np.zeros(0, int)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .options import some
+from .messages import some
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The covariates of a study, and of the new rows that a fitted model is asked about."""
+"""The covariates of a study."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import pandas as pd
 from ..runtime import hosts, memory
 from . import frames
 from .columns import Columns, Part, as_part
-from .options import plain, some, warn
+from .messages import plain, some
 
 # Up to this many values, a table is checked at once and copied, so that later changes to it cannot reach a model.
 SMALL_TABLE = 2**23
@@ -131,7 +131,7 @@ class Covariates:
         return Table(values.T, levels)
 
 
-def _open(X: Any, argument: str, copy: bool = False) -> Covariates:
+def open_table(X: Any, argument: str, copy: bool = False) -> Covariates:
     """The parts and labels of X, with no column examined yet."""
     columns = X if isinstance(X, Columns) else Columns(X)
     parts = [as_part(columns.array, argument, columns.missing)]
@@ -153,7 +153,7 @@ def _open(X: Any, argument: str, copy: bool = False) -> Covariates:
     return Covariates(argument, tuple(parts), Schema(labels, named, {}), {}, indexed[0] if indexed else None)
 
 
-def _unconverted(covariates: Covariates, wanted: np.ndarray | None = None) -> Iterable[tuple[int, pd.Series]]:
+def unconverted_columns(covariates: Covariates, wanted: np.ndarray | None = None) -> Iterable[tuple[int, pd.Series]]:
     """The frame columns whose type is not a number's."""
     start = 0
     for part in covariates.parts:
@@ -165,7 +165,7 @@ def _unconverted(covariates: Covariates, wanted: np.ndarray | None = None) -> It
         start += part.data.shape[1]
 
 
-def _refuse_duplicates(labels: pd.Index, argument: str) -> None:
+def refuse_duplicates(labels: pd.Index, argument: str) -> None:
     if labels.has_duplicates:
         repeated = labels[labels.duplicated()].unique()
         raise ValueError(f"{argument} has more than one column named {some(repeated)}. Rename or drop the copies.")
@@ -175,11 +175,11 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
     """Validate a training table."""
     if isinstance(X, Covariates):
         return X
-    covariates = _open(X, argument, copy=True)
+    covariates = open_table(X, argument, copy=True)
     if 0 in covariates.shape:
         raise ValueError(f"{argument} is empty: its shape is {covariates.shape}.")
-    _refuse_duplicates(covariates.schema.labels, argument)
-    for column, series in _unconverted(covariates):
+    refuse_duplicates(covariates.schema.labels, argument)
+    for column, series in unconverted_columns(covariates):
         if frames.holds_numbers(series):
             covariates.decoded[column] = frames.as_floats(series)
         else:
@@ -187,55 +187,3 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
     if np.prod(covariates.shape) <= SMALL_TABLE:
         covariates.read(np.arange(covariates.shape[1]))
     return covariates
-
-
-def _recode(column: pd.Series, levels: list) -> np.ndarray:
-    """The codes that training gave to this column's values; NaN, which counts as the average, for a new one."""
-    codes, values = frames.factorise(column)
-    values = [str(value) if isinstance(value, pd.Interval) else value for value in values]
-    known = {level: code for code, level in enumerate(levels)}
-    seen = [value for value in values if value is not None]
-    if seen and {isinstance(value, str) for value in seen}.isdisjoint(
-        isinstance(v, str) for v in levels if v is not None
-    ):
-        raise TypeError(
-            f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
-        )
-    if new := [value for value in seen if value not in known]:
-        message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
-        warn(message)
-    return np.array([known.get(value, np.nan) for value in values], float)[codes]
-
-
-def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, pd.Index | None]:
-    """The needed columns of new rows as (row, column) floats, matched by name where both sides have names."""
-    if isinstance(X, Covariates):
-        return X.table(needed).values, X.index
-    new, positions = _open(X, "X"), needed
-    labels = new.schema.labels
-    numbered_frame = new.index is not None and labels.dtype.kind == schema.labels.dtype.kind == "i"
-    if (schema.named and new.schema.named) or numbered_frame:
-        wanted = schema.labels[needed]
-        present = np.flatnonzero(labels.isin(wanted))
-        _refuse_duplicates(labels[present], "X")
-        found = labels[present].get_indexer(wanted)
-        if (found < 0).any():
-            raise ValueError(f"X lacks the columns {some(wanted[found < 0])}, which the model needs.")
-        positions = present[found]
-    elif new.shape[1] != len(schema.labels):
-        raise ValueError(f"X has {new.shape[1]} columns, but the model was fitted on {len(schema.labels)}.")
-
-    unconverted = dict(_unconverted(new, positions))
-    for column, position in zip(needed, positions, strict=True):
-        series = unconverted.get(position)
-        if column in schema.levels:
-            series = pd.Series(new.read(position[None])[0], name=schema.label(column)) if series is None else series
-            new.decoded[position] = _recode(series, schema.levels[column])
-        elif series is not None:
-            if not frames.holds_numbers(series := series.astype(object)):
-                raise TypeError(
-                    f"Column {series.name!r} of X held numbers in fit, but now holds {some(series.dropna(), 3)}. "
-                    "Convert it with pandas.to_numeric."
-                )
-            new.decoded[position] = frames.as_floats(series)
-    return new.read(positions).astype(np.float64, copy=False).T, new.index

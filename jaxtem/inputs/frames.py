@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .options import plain, some
+from .messages import plain, some
 
 MOST_LEVELS = 256
 _NUMBER = r"[<>=~$€£+\-\u2212(\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?\s*[%)]?|[+-]?[.,]\d+"

@@ -88,7 +88,6 @@ def _refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray) -> No
 def read_study(
     X: Any,
     y: Any,
-    *,
     treatment: Any,
     adjust: Any = None,
     strata: Any = None,
@@ -158,3 +157,17 @@ def usable_columns(X: Any) -> Any:
             read_covariates(frame.iloc[:, [column]])
             usable[column] = True
     return frame.loc[:, usable] if usable.any() else pd.DataFrame({"constant": 0}, frame.index)
+
+
+def read_subgroups(study: Study, by: Any) -> pd.Series:
+    """Each row's subgroup, from a column of X or from a value for each row that the user gave."""
+    if pd.api.types.is_list_like(by) or (hasattr(by, "shape") and np.ndim(by)):
+        groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
+        groups = groups.reset_index(drop=True).rename(groups.name or "subgroup")
+    else:
+        columns = study.covariates.schema.locate(by, "by")
+        values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
+        groups = pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
+    if groups.nunique() > max(len(groups) // 10, 10):
+        raise ValueError(f"by has {groups.nunique()} distinct values. Cut it into a few groups, as pandas.qcut does.")
+    return groups

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from . import frames
-from .options import plain, some
+from .messages import plain, some
 
 MOST_ARMS = 32
 LEAST_ARM_SIZE = 3

@@ -8,7 +8,7 @@ from ..inputs import options
 from ..inputs.covariates import Table
 from ..kernels import boosting as kernel
 from ..kernels import losses
-from ..runtime import lanes, memory
+from ..runtime import memory, progress
 from ..runtime.stages import Stage, by_row_tiles, resident
 from ..task import Task, robust_scale
 from .bands import Resampled, resampled
@@ -146,7 +146,7 @@ class Boosting(Learner):
         count = len(binning.edges)
         offered = max(round(self.column_share * count), min(count, 2))
         curve, grown = [task.weights @ losses.value(residual, cutoff) / mean_weight], []
-        with lanes.bar(rounds, "Boosting") as progress:
+        with progress.bar(rounds, "Boosting") as meter:
             while len(curve) <= max(rounds, 1) and (held_out is None or len(curve) - np.argmin(curve) <= 2 * STRETCH):
                 columns = rng.random((len(weights), STRETCH, count)).argsort(axis=2)[..., :offered].astype(np.int32)
                 keys = rng.integers(2**32, size=(len(weights), STRETCH), dtype=np.uint32) | 1
@@ -157,7 +157,7 @@ class Boosting(Learner):
                 trees, loss = zip(*outputs, strict=True)
                 grown.append(trees)
                 curve += list(np.sum(loss, axis=0))
-                progress.update(STRETCH)
+                meter.update(STRETCH)
         best = rounds if held_out is None else int(np.argmin(curve[: rounds + 1]))
         return [
             Boosted(binning, constant, *(np.concatenate(field)[:best] for field in zip(*lane, strict=True)))

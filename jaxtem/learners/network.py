@@ -9,7 +9,7 @@ from ..inputs import options
 from ..inputs.covariates import Table
 from ..kernels import losses
 from ..kernels import network as kernel
-from ..runtime import lanes, memory
+from ..runtime import memory, progress
 from ..runtime.stages import Stage, by_row_tiles, resident
 from ..task import Task
 from .bands import Resampled, resampled
@@ -121,7 +121,7 @@ class Network(Learner):
         shares = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
         states = [self._begin((width, *self.hidden, len(constant)), rng) for _ in weights]
         best, least, taken, done = states, np.inf, 0, 0
-        with lanes.bar(steps, "Network") as progress:
+        with progress.bar(steps, "Network") as meter:
             while done < steps and done - taken < PATIENCE * STRETCH:
                 length = min(STRETCH, steps - done)
                 batches = [np.searchsorted(each, rng.random((length, self.batch))).astype(np.int32) for each in shares]
@@ -130,7 +130,7 @@ class Network(Learner):
                 done += length
                 if held_out is None or np.sum(loss) < least:
                     best, least, taken = states, np.sum(loss), done
-                progress.update(length)
+                meter.update(length)
         return [Networks(features, [state.average], constant, float(size / spread)) for state in best], taken
 
     def fit(self, table: Table, task: Task) -> Fit:

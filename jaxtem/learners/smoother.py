@@ -7,9 +7,10 @@ import numpy as np
 
 from ..inputs.covariates import Table
 from ..kernels import losses, ridge
-from ..runtime import lanes, memory
+from ..runtime import lanes, memory, progress
 from ..runtime.stages import Stage
-from ..task import Task, group_sums
+from ..sampling import group_sums
+from ..task import Task
 from . import bases
 from .curves import Curves, design_rows, row_spans
 
@@ -120,7 +121,7 @@ class Smoother:
         self._loss = task.loss
         state = ridge.State(coef, penalty, zeros, zeros[:, 0])
         threshold = np.float32(losses.LOSSES[task.loss].newton_threshold)
-        for index, positions in enumerate(lanes.watched(self._layout, "Smoothing")):
+        for index, positions in enumerate(progress.watched(self._layout, "Smoothing")):
             # After the first chunk the penalties are close, and the coefficients closer.
             counts = np.int32(3 if index else updates), np.int32(NEWTON_STEPS[task.loss])
             settings = ridge.Settings(self._block, threshold, np.float32(least_dispersion), *counts)

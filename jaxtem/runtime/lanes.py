@@ -16,19 +16,15 @@ from typing import Any, TypeVar
 
 import jax
 import psutil
-from tqdm import tqdm
 
-from . import memory
+from . import memory, progress
 from .blas import serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Batch = Callable[[list[tuple]], list]
 
-# progress="auto" shows a bar once work has lasted this long, and only on a terminal.
-QUIET_SECONDS = 2.0
 
-_progress: ContextVar[bool | str] = ContextVar("progress", default=False)
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 lockstep: ContextVar["Lockstep | None"] = ContextVar("lockstep", default=None)
 
@@ -71,30 +67,14 @@ class Lockstep:
 
 
 @contextmanager
-def working(progress: bool | str = False) -> Iterator[None]:
+def working(show: bool | str = False) -> Iterator[None]:
     """The setting of a public call. Only the outermost lanes show progress."""
-    token = _progress.set(progress if not inside() else False)
+    token = progress.wanted.set(show if not inside() else False)
     try:
         with serial_blas:
             yield
     finally:
-        _progress.reset(token)
-
-
-def bar(total: int, label: str | None) -> tqdm:
-    """A progress bar, if the current call asked for one."""
-    wanted = _progress.get() if label else False
-    if wanted == "auto":
-        return tqdm(total=total, desc=label, delay=QUIET_SECONDS, disable=None, leave=False)
-    return tqdm(total=total, desc=label, disable=not wanted, leave=False)
-
-
-def watched(items: Any, label: str) -> Iterator:
-    """Iterate, with a progress bar if there are several items."""
-    with bar(len(items), label if len(items) > 1 else None) as progress:
-        for item in items:
-            yield item
-            progress.update()
+        progress.wanted.reset(token)
 
 
 def inside() -> bool:
@@ -136,12 +116,12 @@ def run(
 ) -> list[Result]:
     """``[function(item) for item in items]`` with at most ``width`` items in flight."""
     results: list[Any] = []
-    with bar(len(items), label) as progress:
+    with progress.bar(len(items), label) as meter:
         if inside() or min(width, len(items)) <= 1:
             for item in items:
                 stop_if_cancelled()
                 results.append(function(item))
-                progress.update()
+                meter.update()
             return results
 
         together = batched() if together is None else together
@@ -149,7 +129,7 @@ def run(
 
         def work(item: Item, meeting: Lockstep | None) -> Result:
             _cancelled.set(cancelled)
-            _progress.set(False)
+            progress.wanted.set(False)
             lockstep.set(meeting)
             try:
                 stop_if_cancelled()
@@ -171,7 +151,7 @@ def run(
                         futures.append(pool.submit(copy_context().run, work, item, meeting))
                     for future in futures:
                         results.append(future.result())
-                        progress.update()
+                        meter.update()
             except BaseException:
                 cancelled.set()
                 # Items that never started must not be waited for.

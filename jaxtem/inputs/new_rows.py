@@ -1,0 +1,62 @@
+"""The rows that a fitted model is asked about, read as its training table was."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import frames
+from .covariates import Covariates, Schema, open_table, refuse_duplicates, unconverted_columns
+from .messages import some, warn
+
+
+def _recode(column: pd.Series, levels: list) -> np.ndarray:
+    """The codes that training gave to this column's values; NaN, which counts as the average, for a new one."""
+    codes, values = frames.factorise(column)
+    values = [str(value) if isinstance(value, pd.Interval) else value for value in values]
+    known = {level: code for code, level in enumerate(levels)}
+    seen = [value for value in values if value is not None]
+    if seen and {isinstance(value, str) for value in seen}.isdisjoint(
+        isinstance(v, str) for v in levels if v is not None
+    ):
+        raise TypeError(
+            f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
+        )
+    if new := [value for value in seen if value not in known]:
+        message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
+        warn(message)
+    return np.array([known.get(value, np.nan) for value in values], float)[codes]
+
+
+def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, pd.Index | None]:
+    """The needed columns of new rows as (row, column) floats, matched by name where both sides have names."""
+    if isinstance(X, Covariates):
+        return X.table(needed).values, X.index
+    new, positions = open_table(X, "X"), needed
+    labels = new.schema.labels
+    numbered_frame = new.index is not None and labels.dtype.kind == schema.labels.dtype.kind == "i"
+    if (schema.named and new.schema.named) or numbered_frame:
+        wanted = schema.labels[needed]
+        present = np.flatnonzero(labels.isin(wanted))
+        refuse_duplicates(labels[present], "X")
+        found = labels[present].get_indexer(wanted)
+        if (found < 0).any():
+            raise ValueError(f"X lacks the columns {some(wanted[found < 0])}, which the model needs.")
+        positions = present[found]
+    elif new.shape[1] != len(schema.labels):
+        raise ValueError(f"X has {new.shape[1]} columns, but the model was fitted on {len(schema.labels)}.")
+
+    unconverted = dict(unconverted_columns(new, positions))
+    for column, position in zip(needed, positions, strict=True):
+        series = unconverted.get(position)
+        if column in schema.levels:
+            series = pd.Series(new.read(position[None])[0], name=schema.label(column)) if series is None else series
+            new.decoded[position] = _recode(series, schema.levels[column])
+        elif series is not None:
+            if not frames.holds_numbers(series := series.astype(object)):
+                raise TypeError(
+                    f"Column {series.name!r} of X held numbers in fit, but now holds {some(series.dropna(), 3)}. "
+                    "Convert it with pandas.to_numeric."
+                )
+            new.decoded[position] = frames.as_floats(series)
+    return new.read(positions).astype(np.float64, copy=False).T, new.index
