@@ -7,12 +7,10 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import lax
 from jaxtyping import Float
 
-from .arrays import Array
+from .arrays import Array, in_turn, repeat
 
 # Ranks are interpolated between these quantiles, which are closer in the tails to tame skewed covariates.
 RANK_LEVELS = (0.0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
@@ -112,9 +110,7 @@ def over_slices(
     def one(piece: tuple) -> Any:
         return kernel(expansion(piece[0], weights), *piece[1:], *shared, **dict(options))
 
-    if isinstance(slices, np.ndarray):
-        return jax.tree.map(lambda *parts: np.stack(parts), *map(one, zip(slices, *beside, strict=True)))
-    return lax.map(one, (slices, *beside))
+    return in_turn(one, (slices, *beside))
 
 
 def interact(
@@ -122,14 +118,6 @@ def interact(
 ) -> Float[Array, "group width*contrast row"]:
     """Every basis column times every multiplier. With treatment contrasts, Park's constraint holds by construction."""
     return (basis[:, :, None, :] * multipliers).reshape(basis.shape[0], -1, basis.shape[2])
-
-
-def _repeat(count: int, step: Callable[[Any], Any], state: Any) -> Any:
-    if isinstance(state[0], np.ndarray):
-        for _ in range(count):
-            state = step(state)
-        return state
-    return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 
 def whitener(
@@ -144,7 +132,7 @@ def whitener(
     eye = xp.eye(width, dtype=gram.dtype)[:, :, None]
     floor = RANK_TOLERANCE * xp.max(reference, axis=(1, 2)) + 1e-20
 
-    def eliminate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def eliminate(_: int, state: tuple) -> tuple:
         left, rows, done = state
         variances = (left * eye).sum(axis=0)
         largest = variances.max(axis=0)
@@ -154,7 +142,7 @@ def whitener(
         return left - overlap[:, None] * overlap, rows - overlap[:, None] * direction, done + pivot * direction
 
     left = gram.transpose(1, 2, 0)
-    done = _repeat(width, eliminate, (left, eye + xp.zeros_like(left), xp.zeros_like(left)))[2].transpose(2, 0, 1)
+    done = repeat(width, eliminate, (left, eye + xp.zeros_like(left), xp.zeros_like(left)))[2].transpose(2, 0, 1)
     return done, (abs(done).max(axis=2) > 0).sum(axis=1).astype(gram.dtype)
 
 

@@ -1,12 +1,11 @@
 """The losses, as one family: squared loss is Huber with an infinite threshold, LAD is Huber with a tiny one."""
 
+import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Float
 
-from .arrays import Array
+from .arrays import Array, repeat
 
 MAD_TO_SD = 1.4826
 
@@ -57,12 +56,13 @@ def curvature(
     return inside.clip(min=0.1) * shrink
 
 
-def robust_scale(residual: Float[Array, "row"], weights: Float[Array, "row"]) -> Float[Array, ""]:
+def robust_scale(residual: Float[Array, "row"], weights: Float[Array, "row"], steps: Array) -> Float[Array, ""]:
     """``1.4826 median|r|``, weighted, for residuals of a standardised outcome. Bisection beats sorting under XLA."""
-    size, half = jnp.abs(residual), weights.sum() / 2
+    size, half = abs(residual), weights.sum() / 2
 
-    def narrow(step: int, log_median: Array) -> Array:
-        too_low = weights @ (size <= jnp.exp(log_median)) < half
-        return log_median + jnp.where(too_low, 4.0, -4.0) * 0.5**step
+    def narrow(_: int, bracket: tuple) -> tuple:
+        median, ratio = bracket
+        too_low = (weights @ (size <= median) < half).astype(size.dtype)
+        return median * ratio ** (2 * too_low - 1), ratio**0.5
 
-    return MAD_TO_SD * jnp.exp(lax.fori_loop(0, 17, narrow, jnp.asarray(-1.0, size.dtype)))
+    return MAD_TO_SD * repeat(steps, narrow, (0 * half + math.exp(-1), 0 * half + math.exp(4)))[0]

@@ -6,14 +6,10 @@ Gram matrices cost one pass. Long data comes in chunks: each chunk leaves a quad
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Float, Int
 
 from . import losses
-from .arrays import Array
+from .arrays import Array, in_turn, linalg, repeat
 
 # Bounds on a block's penalty, relative to the data's total weight.
 LEAST_PENALTY, MOST_PENALTY = 1e-7, 1e4
@@ -21,6 +17,8 @@ LEAST_PENALTY, MOST_PENALTY = 1e-7, 1e4
 DAMPING = 1e-5
 # Residuals of this many robust standard deviations count half while penalties are tuned.
 GROSS = 5.0
+# Enough to find the residuals' scale to 1e-4.
+BISECTIONS = 17
 
 
 class Chunk(NamedTuple):
@@ -60,34 +58,42 @@ class Posterior(NamedTuple):
 
 
 def _factor(precision: Array, penalty: Array) -> Array:
-    return lax.linalg.cholesky(precision + jnp.diag(penalty + DAMPING * jnp.diag(precision)), symmetrize_input=False)
+    xp = precision.__array_namespace__()
+    damped = precision + xp.diag(penalty + DAMPING * xp.diag(precision))
+    # The matrix is symmetric, and its transpose is in the order that LAPACK reads.
+    return linalg(damped).cholesky(damped.T, lower=True, check_finite=False)
 
 
 def absorb(chunk: Chunk, state: State, settings: Settings) -> tuple[State, Posterior]:
     """Fit the chunk together with all that ``state`` summarises."""
+    xp = chunk.design.__array_namespace__()
     design = chunk.design.reshape(-1, state.coef.size)
     target, weights, spread = chunk.target.ravel(), chunk.weights.ravel(), chunk.spread.ravel()
-    grams = (chunk.design * chunk.weights[..., None]).swapaxes(1, 2) @ chunk.design
+    rooted = chunk.design * xp.sqrt(chunk.weights)[..., None]
+    grams = rooted.swapaxes(1, 2) @ rooted
     gram, earlier, earlier_descent = grams.sum(axis=0), state.precision.sum(axis=0), state.descent.sum(axis=0)
     # The scale is that of the rows that inform the fit. By weight alone, a few rare assignments would set it.
     mass = weights * spread
-    count, information = jnp.sum(weights > 0, dtype=weights.dtype), mass.sum()
-    eye = jnp.eye(len(gram), dtype=gram.dtype)
+    count, information = xp.sum(weights > 0, dtype=weights.dtype), mass.sum()
+    eye = xp.eye(len(gram), dtype=gram.dtype).T
+    same_block = (settings.block[:, None] == settings.block).astype(gram.dtype)
+    # Squared loss has no use for a scale.
+    bisections = BISECTIONS * xp.isfinite(settings.threshold)
 
     def update(index: int, carry: tuple) -> tuple:
         coef, penalty, residual, edf, *_ = carry
-        correction = count / jnp.maximum(count - edf, 0.1 * count)
-        scale = losses.robust_scale(residual, mass) * jnp.sqrt(correction)
+        correction = count / xp.maximum(count - edf, 0.1 * count)
+        scale = losses.robust_scale(residual, mass, bisections) * xp.sqrt(correction)
         cutoff, curvature = settings.threshold * scale, losses.curvature(residual, mass, scale, settings.threshold)
         precision = earlier + curvature * gram
-        root = solve_triangular(_factor(precision, penalty), eye, lower=True)
+        root = linalg(gram).solve_triangular(_factor(precision, penalty), eye, lower=True, check_finite=False)
         inverse = root.T @ root
         # Huber's evidence would open a block just to reach one gross error at the edge of the data. So the
         # penalties are tuned without such rows, and only the last update, which fixes the fit, counts them all.
-        grossness = (residual / (GROSS * jnp.maximum(cutoff, scale))) ** 4
-        counted = weights / (1 + jnp.where(index < settings.updates - 1, grossness, 0))
+        grossness = (residual / (GROSS * xp.maximum(cutoff, scale))) ** 2
+        counted = weights / (1 + xp.where(index < settings.updates - 1, grossness * grossness, 0))
 
-        def newton(_: int, point: tuple[Array, Array]) -> tuple[Array, Array]:
+        def newton(_: int, point: tuple) -> tuple:
             coef, residual = point
             prior = earlier_descent - earlier @ (coef - state.coef) - penalty * coef
             descent = (counted * losses.score(residual, cutoff)) @ design + prior
@@ -98,28 +104,28 @@ def absorb(chunk: Chunk, state: State, settings: Settings) -> tuple[State, Poste
             length = (descent @ step) / bend.clip(min=1e-30)
             return coef + length * step, residual - length * change
 
-        coef, residual = lax.fori_loop(0, settings.steps, newton, (coef, residual))
-        shares = jnp.sum(inverse * precision, axis=1)
+        coef, residual = repeat(settings.steps, newton, (coef, residual))
+        shares = xp.einsum("ij,ij->i", inverse, precision)
         noise = spread @ (weights * losses.score(residual, cutoff)) ** 2 / information
-        dispersion = jnp.maximum(noise * correction / curvature, settings.least_dispersion)
-        totals = jax.ops.segment_sum(jnp.stack([shares, coef**2], axis=1), settings.block, len(coef))[settings.block]
-        tuned = (dispersion * totals[:, 0].clip(min=1e-6) / totals[:, 1].clip(min=1e-20)) * (settings.block > 0)
+        dispersion = xp.maximum(noise * correction / curvature, settings.least_dispersion)
+        totals = same_block @ shares, same_block @ coef**2
+        tuned = (dispersion * totals[0].clip(min=1e-6) / totals[1].clip(min=1e-20)) * (settings.block > 0)
         tuned = tuned.clip(LEAST_PENALTY * information * curvature, MOST_PENALTY * information)
         return coef, tuned, residual, shares.sum(), penalty, inverse, cutoff, curvature, dispersion
 
-    zero = jnp.zeros_like(count)
+    zero = xp.zeros_like(count)
     first = (state.coef, state.penalty, target - design @ state.coef, zero, state.penalty, eye, zero, zero, zero)
-    coef, _, residual, _, penalty, inverse, cutoff, curvature, dispersion = lax.fori_loop(
-        0, settings.updates, update, first
-    )
+    coef, _, residual, _, penalty, inverse, cutoff, curvature, dispersion = repeat(settings.updates, update, first)
 
     score = chunk.weights * losses.score(residual, cutoff).reshape(chunk.weights.shape)
-    descent = jnp.einsum("fr,frc->fc", score, chunk.design) + state.descent - state.precision @ (coef - state.coef)
+    descent = (score[:, None] @ chunk.design)[:, 0] + state.descent - state.precision @ (coef - state.coef)
     precision = state.precision + curvature * grams
 
-    def without(fold: tuple[Array, Array]) -> Array:
-        factor = _factor(precision.sum(axis=0) - fold[0], penalty + DAMPING * jnp.diag(fold[0]))
-        return coef + cho_solve((factor, True), descent.sum(axis=0) - fold[1] - penalty * coef)
+    total, pull = precision.sum(axis=0), descent.sum(axis=0) - penalty * coef
 
-    posterior = Posterior(lax.map(without, (precision, descent)), inverse, cutoff, curvature, dispersion)
+    def without(fold: tuple) -> Array:
+        factor = _factor(total - fold[0], penalty + DAMPING * xp.diag(fold[0]))
+        return coef + linalg(factor).cho_solve((factor, True), pull - fold[1], check_finite=False)
+
+    posterior = Posterior(in_turn(without, (precision, descent)), inverse, cutoff, curvature, dispersion)
     return State(coef, penalty, precision, descent), posterior

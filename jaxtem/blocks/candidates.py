@@ -9,7 +9,7 @@ import numpy as np
 from ..inputs.covariates import Covariates
 from ..kernels import basis as kernel
 from ..runtime import hosts, lanes, memory
-from ..runtime.stages import Stage, resident
+from ..runtime.stages import Stage, on_host, resident
 
 _quantiles, _unit_scale = Stage(kernel.quantiles), Stage(kernel.unit_scale, stay=True)
 _over_slices = Stage(kernel.over_slices)
@@ -52,7 +52,7 @@ class Candidates:
             self._indicators[column] = memory.bucket(len(levels) - 1, least=4, steps=2)
         self.widths = np.where(self._indicators, self._indicators, df)
         values = self.n * int(self.widths.sum())
-        self._small = values * contrasts <= memory.SMALL_DESIGN and (memory.on_cpu() or not lanes.lockstep.get())
+        self._small = on_host(values * contrasts, memory.SMALL_DESIGN)
         self.rows = self.n if self._small else memory.bucket(self.n)
         self._weights = self.padded(weights / weights.sum())
         self._hosts = covariates.hosts

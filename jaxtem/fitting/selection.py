@@ -13,8 +13,9 @@ from ..runtime import lanes, memory
 from ..task import Task
 
 # Mammen's two-point multipliers, with the chance of the lower rounded so that a random byte draws one.
-_ODDS = 185 / 71
-_MULTIPLIERS = np.array([-((1 / _ODDS) ** 0.5)] * 185 + [_ODDS**0.5] * 71, np.float32)
+_LOW_BYTES = 185
+_HIGH = (_LOW_BYTES / (256 - _LOW_BYTES)) ** 0.5
+_LOW = -1 / _HIGH
 LEAST_DRAWS = 199
 MOST_ENTERING = 32
 
@@ -41,7 +42,9 @@ def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int, heig
         drawn = rng.integers(256, size=(n if task.clusters is None else task.clusters.max() + 1, size), dtype=np.uint8)
         inside, noise = np.zeros((span.shape[1], size), np.float32), np.full(size, 1e-14)
         for rows in pieces:
-            probes[rows] = _MULTIPLIERS.take(drawn[rows if task.clusters is None else task.clusters[rows]])
+            probes[rows] = drawn[rows if task.clusters is None else task.clusters[rows]] >= _LOW_BYTES
+            probes[rows] *= _HIGH - _LOW
+            probes[rows] += _LOW
             if batch == 0:
                 probes[rows, 0] = 1
             probes[rows] *= residual[rows, None]

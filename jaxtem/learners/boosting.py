@@ -15,7 +15,7 @@ from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
 
-_grow, _predict = Stage(kernel.grow), Stage(kernel.predict)
+_grow, _predict = Stage(kernel.grow, scatters=True), Stage(kernel.predict)
 
 # Trees are grown this many at a time, and growth stops after two such stretches without a better held-out loss.
 STRETCH = 25

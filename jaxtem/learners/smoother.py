@@ -7,18 +7,15 @@ import numpy as np
 
 from ..inputs.covariates import Table
 from ..kernels import losses, ridge
-from ..runtime import lanes, memory, progress
-from ..runtime.stages import Stage
+from ..runtime import lanes, memory, progress, stages
 from ..sampling import group_sums
 from ..task import Task
 from . import bases
 from .curves import Curves, design_rows, row_spans
 
-_absorb = Stage(ridge.absorb)
+_absorb = stages.Stage(ridge.absorb)
 
 NEWTON_STEPS = {"squared": 1, "huber": 2, "lad": 10}
-# Up to this many rows, a fit on one arm is padded to the whole study's shape and shares its compiled code.
-SHARED_SHAPE_ROWS = 4096
 WIDTH_GRAIN = 128
 
 
@@ -54,13 +51,16 @@ class Smoother:
         kinds = np.concatenate([[0], *(1 + 4 * term + basis.kinds for term, basis in enumerate(self._bases))])
         labels = (2 * kinds[:, None] + (task.joint & (np.arange(m) == 0))) * (kinds[:, None] > 0)
         self._size = labels.size
-        self._width = -(-(self._size + self._controls.shape[1]) // WIDTH_GRAIN) * WIDTH_GRAIN
+        width = self._size + self._controls.shape[1]
+        self._compiled = not stages.on_host(len(rows) * width, memory.SMALL_SMOOTHER)
+        self._width = -(-width // WIDTH_GRAIN) * WIDTH_GRAIN if self._compiled else width
         memory.require(40 * task.n_folds * self._width**2, "The additive model", "Merge rare levels, or arms.")
         self._block = memory.pad(np.unique(labels.ravel(), return_inverse=True)[1], self._width, dtype=np.int32)
         alone = np.bincount(kinds)[kinds] == 1
         self._parametric = memory.pad(np.repeat(alone | (kinds % 4 == 1), m), self._width)
         self._layout = self._lay_out(rows)
-        self._cached = self._design(self._layout[0]) if len(self._layout) == 1 else None
+        kept = max(memory.cache_bytes() // (memory.FLOAT * self._layout[0].size * self._width), 1)
+        self._cached = [self._design(positions) for positions in self._layout[:kept]]
         self._loss = task.loss
         self._state: ridge.State | None = None
 
@@ -83,10 +83,10 @@ class Smoother:
         """(chunk, fold, row) positions, with -1 for padding. Each chunk strides across the whole study."""
         task = self._task
         members = [rows[task.folds[rows] == fold] for fold in range(task.n_folds)]
-        longest = np.bincount(task.folds).max() if len(task.folds) <= SHARED_SHAPE_ROWS else max(map(len, members))
+        longest = max(map(len, members))
         chunks = -(-longest * task.n_folds // memory.chunk_rows(self._width))
-        # Few rows cost little beside the factorisations, so their buckets can be coarse.
-        height = memory.bucket(-(-longest // chunks), least=64, steps=1 if longest <= 256 else 4)
+        height = -(-longest // chunks)
+        height = memory.bucket(height) if self._compiled else height
         dealt = [[memory.pad(each[chunk::chunks], height, value=-1) for each in members] for chunk in range(chunks)]
         return np.array(dealt)
 
@@ -103,8 +103,9 @@ class Smoother:
         lanes.run(fill, memory.cached_rows(len(design), self._width // 2), together=False)
         return design.reshape(*positions.shape, -1)
 
-    def _chunk(self, task: Task, positions: np.ndarray) -> ridge.Chunk:
-        design = self._design(positions) if self._cached is None else self._cached
+    def _chunk(self, task: Task, index: int) -> ridge.Chunk:
+        positions = self._layout[index]
+        design = self._cached[index] if index < len(self._cached) else self._design(positions)
         spread = (task.multipliers[positions] ** 2).sum(axis=2)
         weights = task.weights[positions] * (positions >= 0)
         return ridge.Chunk(design, *map(np.float32, (task.target[positions], weights, spread)))
@@ -121,11 +122,12 @@ class Smoother:
         self._loss = task.loss
         state = ridge.State(coef, penalty, zeros, zeros[:, 0])
         threshold = np.float32(losses.LOSSES[task.loss].newton_threshold)
-        for index, positions in enumerate(progress.watched(self._layout, "Smoothing")):
+        absorb = _absorb if self._compiled else ridge.absorb
+        for index in progress.watched(range(len(self._layout)), "Smoothing"):
             # After the first chunk the penalties are close, and the coefficients closer.
             counts = np.int32(3 if index else updates), np.int32(NEWTON_STEPS[task.loss])
             settings = ridge.Settings(self._block, threshold, np.float32(least_dispersion), *counts)
-            state, posterior = _absorb(self._chunk(task, positions), state, settings)
+            state, posterior = absorb(self._chunk(task, index), state, settings)
         self._state = state
 
         curves = self._curves(state.coef)
@@ -158,8 +160,8 @@ class Smoother:
         shrunk = state.penalty / (state.penalty + information) * self._parametric * (information > 0)
         covariance += np.diag(posterior.dispersion * shrunk**2 / (2 * information.clip(min=1e-6)))
         totals = 0.0
-        for positions in self._layout:
-            chunk = self._chunk(task, positions)
+        for index, positions in enumerate(self._layout):
+            chunk = self._chunk(task, index)
             design, weights = chunk.design.reshape(-1, self._width), chunk.weights.ravel()
             influence = design @ posterior.inverse
             leverage = (posterior.curvature * weights * np.einsum("ij,ij->i", influence, design)).clip(max=0.9)

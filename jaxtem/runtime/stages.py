@@ -24,6 +24,11 @@ _TUNING: dict[str, dict[str, Any]] = {
 }
 
 
+# With these two, a scatter on a CPU takes three times as long.
+_SLOW_SCATTER = ("xla_backend_optimization_level", "xla_cpu_use_fusion_emitters")
+_scattering: set[Callable] = set()
+
+
 @functools.cache
 def _compiler_options() -> dict[str, Any]:
     """XLA's options come and go between releases, and an unknown one is an error. None changes a result."""
@@ -49,8 +54,10 @@ def _compiled(kernel: Callable, static: tuple, structure: Any = None, axes: tupl
         with jax.default_matmul_precision("highest"):
             return kernel(*args, **dict(static))
 
+    skipped = _SLOW_SCATTER if kernel in _scattering else ()
+    options = {name: value for name, value in _compiler_options().items() if name not in skipped}
     if axes is None:
-        return jax.jit(one, compiler_options=_compiler_options())
+        return jax.jit(one, compiler_options=options)
     many = jax.shard_map(
         jax.vmap(lambda *leaves: one(*jax.tree.unflatten(structure, leaves)), axes),
         mesh=Mesh(np.array(jax.local_devices()), ("lane",)),
@@ -58,7 +65,7 @@ def _compiled(kernel: Callable, static: tuple, structure: Any = None, axes: tupl
         out_specs=PartitionSpec("lane"),
         check_vma=False,
     )
-    return jax.jit(many, compiler_options=_compiler_options())
+    return jax.jit(many, compiler_options=options)
 
 
 def _stacked(kernel: Callable, static: tuple, calls: list[tuple]) -> list:
@@ -82,6 +89,11 @@ def _stacked(kernel: Callable, static: tuple, calls: list[tuple]) -> list:
     return results
 
 
+def on_host(values: int, most: int) -> bool:
+    """Whether a kernel should run in NumPy: its arrays are small, and no accelerator is batching lanes of it."""
+    return values <= most and (memory.on_cpu() or not lanes.lockstep.get())
+
+
 def resident(arrays: Any) -> Any:
     """Put arrays that many calls will read on the device, unless those calls will be stacked from the host."""
     return arrays if lanes.lockstep.get() or jax.local_device_count() > 1 else jax.device_put(arrays)
@@ -93,7 +105,9 @@ class Stage:
     Results come back as NumPy arrays, unless they are to ``stay`` on the device for a later stage.
     """
 
-    def __init__(self, kernel: Callable, *, stay: bool = False) -> None:
+    def __init__(self, kernel: Callable, *, stay: bool = False, scatters: bool = False) -> None:
+        if scatters:
+            _scattering.add(kernel)
         self._kernel, self._stay = kernel, stay
 
     def __call__(self, *args: Any, **static: Any) -> Any:
