@@ -6,10 +6,10 @@ import jaxtem
 from jaxtem import RobustCATE, designs
 from jaxtem.learners import Additive, Boosting, Forest, Network
 
-# Table B.4 gives neither a number of steps for the network nor of resamples for the intervals.
+# Table B.4 gives no number of steps for the network, which therefore stops early, and no number of resamples.
 LEARNERS = {
     "GBM": Boosting(rounds=1000, depth=2, rate=0.1, resamples=10),
-    "NN": Network(hidden=(10, 5), rate=0.001, steps=5000, resamples=10),
+    "NN": Network(hidden=(10, 5), rate=0.001, resamples=10),
     "RF": Forest(trees=50, column_share=0.8, min_leaf=3, resamples=10),
 }
 GAM = Additive(penalty="scad", degree=3)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .designs import Sample
 from .fitted import FittedEstimator
+from .fitting import nuisances
 from .inputs import options
 from .inputs.messages import some
 from .runtime import hosts, lanes, memory
@@ -64,6 +65,7 @@ def _measure(model: Any, design: Any, data: Sample, test: Sample, level: float |
 def _replicate(design: Any, models: dict, metrics: dict, level: float | None, n_test: int, seed: int) -> list[dict]:
     data, test = design.sample(seed), design.sample(seed + TEST_SEED_OFFSET, n_test)
     rows = []
+    known: dict = {}
     for name, template in models.items():
         row: dict[str, Any] = {"model": name, "seed": seed, "n": len(data.y), "error": None}
         raised: list[type] = []
@@ -72,7 +74,9 @@ def _replicate(design: Any, models: dict, metrics: dict, level: float | None, n_
             model = clone(template, safe=False)
             if isinstance(model, FittedEstimator):
                 model.set_params(progress=False)
-            model.fit(data.X, data.y, treatment=data.treatment)
+            context = copy_context()
+            context.run(nuisances.shared.set, known if _is_ours(model) else None)
+            context.run(model.fit, data.X, data.y, treatment=data.treatment)
             row |= _measure(model, design, data, test, level)
             row |= {metric: function(model, data, test) for metric, function in metrics.items()}
         except Exception as error:

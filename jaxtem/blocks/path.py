@@ -117,7 +117,9 @@ class Path:
             )
 
     def _whole(self) -> Iterator[Step]:
-        size = min(10 if memory.on_cpu() else memory.lanes_that_fit(self._set.lambda_bytes), len(self.lambdas))
+        # On a CPU a stretch is solved in turn, so what lies beyond an early stop is wasted.
+        most = max(len(self.lambdas) // 5, 4) if memory.on_cpu() else memory.lanes_that_fit(self._set.lambda_bytes)
+        size = min(most, len(self.lambdas))
         for start in range(0, len(self.lambdas), size):
             levels = self.lambdas[start : start + size]
             yield from self._report(levels, self._set.solve(levels, size, keep_scores=False))
@@ -180,5 +182,5 @@ def cv_error(steps: list[Step]) -> tuple[np.ndarray, np.ndarray]:
     return loss.mean(axis=1), loss.std(axis=1, ddof=1) / np.sqrt(loss.shape[1])
 
 
-def past_best(steps: list[Step]) -> bool:
-    return len(steps) - 1 - int(np.argmin([step.held_out_loss.mean() for step in steps])) >= PATIENCE
+def past_best(steps: list[Step], patience: int = PATIENCE) -> bool:
+    return len(steps) - 1 - int(np.argmin([step.held_out_loss.mean() for step in steps])) >= patience

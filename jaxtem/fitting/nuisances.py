@@ -1,5 +1,6 @@
 """Everything that is settled before an effect is fitted: scale, folds, propensities, outcome models and loss."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +28,9 @@ METHODS = {
 }
 # Models for each arm see every covariate of a table this narrow, so that trees can find pure interactions.
 WHOLE_TABLE = 128
+
+shared: ContextVar["dict[Recipe, Nuisances] | None"] = ContextVar("shared", default=None)
+"""Set while several models are fitted to the very same data, so that they fit each recipe once."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,15 @@ def fit_nuisances(
     study: Study, recipe: Recipe, candidates: Candidates | None = None, keep: np.ndarray = NONE
 ) -> Nuisances:
     """``candidates`` are rank splines of X that the caller has anyway; ``keep`` are columns that no search drops."""
+    # A pooled main effect is not shared, because its later refit starts from wherever the last one ended.
+    if (known := shared.get()) is None or not recipe.by_arm:
+        return _fit(study, recipe, candidates, keep)
+    if recipe not in known:
+        known[recipe] = _fit(study, recipe, candidates, keep)
+    return replace(known[recipe], study=study)
+
+
+def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.ndarray) -> Nuisances:
     y, capped = (study.y, np.zeros(0, int)) if recipe.loss == "squared" else outliers.cap_gross_errors(study.y)
     centre = float(np.median(y))
     scale = float(np.std(y - centre))

@@ -1,6 +1,7 @@
 """The additive learner: the evidence-tuned smoother, or Li et al.'s robust GAM."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from .smoother import Smoother
 BUDGET, UPDATES = 384, 20
 MOST_KNOTS = 20
 SMOOTHNESS_GRID = (1e-3, 1e-2, 1e-1)
+# The GAM's lambdas are far apart, and those past the best take ten times the iterations.
+GAM_PATIENCE = 3
 
 
 def few(n_columns: int, n_rows: int) -> bool:
@@ -117,7 +120,8 @@ class Additive(Learner):
                 )
                 for term, part in groups
             ]
-            steps += path.cross_validated(Held(blocks), task, settings, np.zeros(0, int)).walk(path.past_best)
+            solver = path.cross_validated(Held(blocks), task, settings, np.zeros(0, int))
+            steps += solver.walk(partial(path.past_best, patience=GAM_PATIENCE))
         best = steps[int(path.cv_error(steps)[0].argmin())]
         coef[0] = best.average
         for group, raw in zip(best.active, best.raw_coef(), strict=True):

@@ -1,5 +1,6 @@
 """One covariate's basis as a look-up table, so that every additive model predicts and is stored in the same way."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -148,10 +149,15 @@ def bspline_basis(x: np.ndarray, levels: int, weights: np.ndarray, knots: int, d
     return _filled(empty, [table, grid[:, None]], x, weights)
 
 
+@functools.cache
+def _spline_table(df: int) -> np.ndarray:
+    return kernel.spline_columns(np.append(np.linspace(0, 1, 4 * GRID + 1), np.nan)[None], df, True)[0].T
+
+
 def candidate_basis(x: np.ndarray, levels: int, weights: np.ndarray, df: int, width: int) -> Basis:
     """The ``width`` columns that raw-scale candidates gave this covariate."""
     if levels:
         return _indicators(levels, 1, width).centred(x, weights)
-    table = kernel.spline_columns(np.append(np.linspace(0, 1, 4 * GRID + 1), np.nan)[None], df, True)[0, :width].T
+    table = _spline_table(df)[:, :width]
     low, high = float(np.fmin.reduce(x)), float(np.fmax.reduce(x))
     return Basis(table, np.zeros(width, int), low, high - low or 1.0, step=1 / (4 * GRID)).centred(x, weights)

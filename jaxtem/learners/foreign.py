@@ -13,7 +13,7 @@ from ..task import Task
 from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
-from .reweighting import reweighted
+from .reweighting import Reweighting
 
 RESAMPLES = 20
 
@@ -76,7 +76,8 @@ class Foreign(Learner):
                 held_out[test] = model.predict(features[test])
             return None, held_out
 
-        _, held_out, plain = reweighted(task, cross_fit)
+        reweighting = Reweighting(task)
+        _, held_out, plain = reweighting.step(reweighting.after(reweighting.rounds - 1, cross_fit), cross_fit)
         return Fit(self._refit(encoder, features, task, plain, np.ones(len(features))), held_out, plain)
 
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:

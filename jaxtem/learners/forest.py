@@ -16,7 +16,7 @@ from ..task import Task
 from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
-from .reweighting import PlainProblem, reweighted
+from .reweighting import Regress, Reweighting
 
 _predict = Stage(kernel.predict)
 
@@ -117,20 +117,24 @@ class Forest(Learner):
     def fit(self, table: Table, task: Task) -> Fit:
         encoder = Features.learn(table)
         features = encoder.transform(table.values)
-        tried: list[tuple[int, np.ndarray, PlainProblem]] = []
+        reweighting = Reweighting(task, absolute=task.loss == "lad")
         sizes = [size for size in LEAF_SIZES if size >= min(len(features), MOST_ROWS) / 1000]
-        for leaf in sizes if self.min_leaf is None else [self.min_leaf]:
-            regress = partial(self._with_out_of_bag, features, task, TUNING_TREES, leaf)
-            tried.append((leaf, *reweighted(task, regress, absolute=task.loss == "lad")[1:]))
-            if (best := task.best_of([held_out for _, held_out, _ in tried])) < len(tried) - 1:
-                break
-        leaf, _, plain = tried[best]
-        grown = [
-            self._with_out_of_bag(features, task, self.trees, leaf, *p)
-            for p in zip(plain.targets, plain.weights, strict=True)
-        ]
-        model = Forests(encoder, [_flatten(forest) for forest, _ in grown], plain.rotation)
-        return Fit(model, np.column_stack([held_out for _, held_out in grown]) @ plain.rotation, (leaf, plain))
+        sizes = sizes if self.min_leaf is None else [self.min_leaf]
+
+        def forest(leaf: int, trees: int = TUNING_TREES) -> Regress:
+            return partial(self._with_out_of_bag, features, task, trees, leaf)
+
+        # Choosing the leaf size is one of the rounds, and the full forest is the last.
+        leaf, held_out = sizes[0], reweighting.after(reweighting.rounds - min(len(sizes), 2), forest(sizes[0]))
+        if len(sizes) > 1:
+            tried: list[np.ndarray] = []
+            for size in sizes:
+                tried.append(reweighting.step(held_out, forest(size)).held_out)
+                if (best := task.best_of(tried)) < len(tried) - 1:
+                    break
+            leaf, held_out = sizes[best], tried[best]
+        forests, held_out, plain = reweighting.step(held_out, forest(leaf, self.trees))
+        return Fit(Forests(encoder, list(map(_flatten, forests)), plain.rotation), held_out, (leaf, plain))
 
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:
         (leaf, plain), features = fit.tuned, fit.model.features.transform(table.values)

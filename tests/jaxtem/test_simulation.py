@@ -31,14 +31,15 @@ class Difference:
 
 def test_a_replicate_is_the_fit_on_its_seeds_data_whatever_the_chunk():
     models = {"selector": ModifierSelector(), "cate": RobustCATE()}
+    models |= {"same nuisances": RobustCATE(method="aipw", reference=1), "other nuisances": RobustCATE(loss="lad")}
     results = simulate(SMALL, models, replicates=3)
     pd.testing.assert_frame_equal(results, simulate(SMALL, models, replicates=3, chunk=1))
     for row in results.itertuples():
         data, test = SMALL.sample(row.seed), SMALL.sample(row.seed + TEST_SEED_OFFSET, 1000)
         model = models[row.model].fit(data.X, data.y, treatment=data.treatment)
-        assert row.mse == pytest.approx(mse(model.predict(test.X), test.effect))
+        assert row.mse == pytest.approx(mse(model.predict(test.X, 1, 0), test.effect))
         assert row.regret == pytest.approx(np.mean(test.effect * (1.0 * (test.effect > 0) - model.recommend(test.X))))
-        assert row.model == "cate" or list(row.selected) == model.selected_
+        assert row.model != "selector" or list(row.selected) == model.selected_
 
 
 def test_failures_and_non_convergence_are_flagged_and_never_dropped():
