@@ -76,3 +76,10 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"matplotlib", "optax", "kernels"} & set(sys.modules)
 """
     assert python("-c", script).wait(120) == 0
+
+
+@both
+def test_a_small_study_waits_for_no_compilation(estimator, compilations):
+    X, y, arm, _ = trial(n=731, arms=3)
+    estimator().fit(X, y, treatment=arm).predict_interval(X, 2)
+    assert compilations() == 0

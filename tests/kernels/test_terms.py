@@ -17,7 +17,7 @@ def test_the_robust_scale_is_the_weighted_mad():
     rng = np.random.default_rng(0)
     residual, counts = np.float32(rng.normal(size=1001)), rng.integers(3, size=1001)
     expected = 1.4826 * np.median(np.repeat(abs(residual), counts))
-    assert float(losses.robust_scale(residual, np.float32(counts))) == pytest.approx(expected, rel=5e-3)
+    assert float(losses.robust_scale(residual, np.float32(counts), 17)) == pytest.approx(expected, rel=5e-3)
 
 
 @pytest.mark.parametrize("name", PENALTIES)

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from studies import mse, trial
 
 from jaxtem.inputs.covariates import Table
 from jaxtem.learners.smoother import Smoother
-from jaxtem.runtime import memory
+from jaxtem.runtime import lanes, memory
 from jaxtem.task import Task
 
 
@@ -38,6 +39,18 @@ def test_rows_in_chunks_give_the_fit_of_all_rows_at_once(monkeypatch):
     )
     variances = [each.curves.variance(values, np.ones(1)).mean() for each in (whole, chunked)]
     np.testing.assert_allclose(*variances, rtol=0.3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_numpy_the_compiled_kernel_and_its_batched_lanes_agree(loss, monkeypatch, compilations):
+    _, expected, _, values, _ = fit(loss)
+    assert compilations() == 0
+    monkeypatch.setattr(memory, "SMALL_SMOOTHER", 0)
+    for smoother, result, *_ in (fit(loss), *lanes.run(fit, [loss, loss], together=True)):
+        assert smoother._compiled
+        np.testing.assert_allclose(result.held_out, expected.held_out, atol=2e-3)
+        variances = (each.curves.variance(values, np.ones(1)) for each in (result, expected))
+        np.testing.assert_allclose(*variances, rtol=0.01)
 
 
 def test_clusters_of_copies_widen_the_variance_by_their_size():
