@@ -101,7 +101,7 @@ class RobustCATE(EffectEstimator):
             arms = nuisances.outcome.models if study.adjust is None else None
             learner = Auto(arms, np.searchsorted(columns, nuisances.columns), nuisances.outcome.means)
         fit = learner.fit(table, task)
-        name = type(getattr(learner, "regressor", learner)).__name__
+        name = "blended" if kind is Auto else type(getattr(learner, "regressor", learner)).__name__
         method = f"{self.method!r} of Li et al., with the {name} learner"
         return self._keep(
             nuisances, columns, table, task, fit.model, means=nuisances.means, method=method, extra=(learner, fit)

@@ -132,7 +132,7 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
     def average_effects(self, by: Any = None, versus: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Cross-fitted AIPW estimates of each arm's mean effect against ``versus``.
 
-        ``by`` is a column of X, or a value for each training row, and gives an estimate for each subgroup.
+        ``by`` gives an estimate for each subgroup. It names one or more columns of X, or holds each row's values.
         """
         self._check_fitted()
         options.between("level", level, 0, 1)

@@ -99,8 +99,8 @@ def _held_out_benefit(model: Any, X: Any, study: Study, test: np.ndarray) -> np.
     keywords: dict[str, Any] = {"treatment": study.arms.name(study.arm[train])}
     if study.adjust:
         keywords["adjust"] = study.adjust.take(train)
-    if study.strata is not None and study.strata_labels is not None:
-        keywords["strata"] = study.strata_labels[study.strata[train]]
+    if study.strata is not None:
+        keywords["strata"] = study.strata[train]
     if study.propensity is not None:
         keywords["propensity"] = dict(zip(study.arms.labels, study.propensity[train].T, strict=True))
     if np.ptp(study.weights):

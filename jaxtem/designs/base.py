@@ -114,10 +114,14 @@ def planted(
     """
     options.between("share", share, 0, 1)
     table = frames.to_pandas(table)
+    table = table if isinstance(table, pd.DataFrame) else np.asarray(table)
+    for name, function in {"effect": effect, "main_effect": main_effect}.items():
+        if function and (count := np.count_nonzero(~np.isfinite(np.asarray(function(table), float)))):
+            raise ValueError(f"{name} is missing or infinite for {count} rows of the table. Fill or drop their gaps.")
 
     def draw(rng: np.random.Generator, n: int) -> tuple:
         rows = rng.integers(len(table), size=n)
-        X = table.iloc[rows].reset_index(drop=True) if isinstance(table, pd.DataFrame) else np.asarray(table)[rows]
+        X = table.iloc[rows].reset_index(drop=True) if isinstance(table, pd.DataFrame) else table[rows]
         treatment, tau = rng.binomial(1, share, n), np.broadcast_to(np.asarray(effect(X), float), n)
         main = np.asarray(main_effect(X), float) if main_effect else 0
         return X, main + (treatment - 0.5) * tau + noise * rng.normal(size=n), treatment, tau

@@ -85,7 +85,7 @@ def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
     data = frames.to_pandas(data)
     if isinstance(data, pd.Series):
         data = data.to_frame()
-    elif isinstance(data, dict):
+    elif isinstance(data, dict) or (isinstance(data, list) and data and isinstance(data[0], dict)):
         data = pd.DataFrame(data)
     elif isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(float), np.nan)

@@ -28,11 +28,20 @@ def _recode(column: pd.Series, levels: list) -> np.ndarray:
     return np.array([known.get(value, np.nan) for value in values], float)[codes]
 
 
+def _as_table(X: Any, schema: Schema) -> Any:
+    """One person's values by name, in a series or a dict, as a frame of one row."""
+    if isinstance(X, pd.Series) and schema.named and X.index.isin(schema.labels).any() and X.name not in schema.labels:
+        return pd.DataFrame([X.to_dict()], [X.name or 0])
+    if isinstance(X, dict) and not any(map(pd.api.types.is_list_like, X.values())):
+        return pd.DataFrame([X])
+    return X
+
+
 def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, pd.Index | None]:
     """The needed columns of new rows as (row, column) floats, matched by name where both sides have names."""
     if isinstance(X, Covariates):
         return X.table(needed).values, X.index
-    new, positions = open_table(X, "X"), needed
+    new, positions = open_table(_as_table(X, schema), "X"), needed
     labels = new.schema.labels
     numbered_frame = new.index is not None and labels.dtype.kind == schema.labels.dtype.kind == "i"
     if (schema.named and new.schema.named) or numbered_frame:

@@ -110,7 +110,7 @@ def read_study(
         is_vector = np.ndim(adjust) == 1 and not isinstance(adjust, pd.Series)
         adjust = read_covariates(rows.vector("adjust", adjust).to_numpy()[:, None] if is_vector else adjust, "adjust")
         rows.align("adjust", adjust.shape[0], adjust.index)
-    strata, strata_labels = (None, None) if strata is None else pd.factorize(rows.labels("strata", strata).iloc[kept])
+    strata, strata_labels = (None, None) if strata is None else vectors.read_strata(rows, strata, kept)
     if strata is not None and len(np.unique(strata * len(labels) + arm)) == strata.max() + 1:
         raise ValueError("No stratum holds more than one arm. If whole clusters were assigned, pass them as groups=.")
     clusters = None if groups is None else pd.factorize(rows.labels("groups", groups).iloc[kept])[0]
@@ -159,15 +159,20 @@ def usable_columns(X: Any) -> Any:
     return frame.loc[:, usable] if usable.any() else pd.DataFrame({"constant": 0}, frame.index)
 
 
-def read_subgroups(study: Study, by: Any) -> pd.Series:
-    """Each row's subgroup, from a column of X or from a value for each row that the user gave."""
+def _subgroup_column(study: Study, by: Any) -> pd.Series:
     if pd.api.types.is_list_like(by) or (hasattr(by, "shape") and np.ndim(by)):
         groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
-        groups = groups.reset_index(drop=True).rename(groups.name or "subgroup")
-    else:
-        columns = study.covariates.schema.locate(by, "by")
-        values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
-        groups = pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
-    if groups.nunique() > max(len(groups) // 10, 10):
-        raise ValueError(f"by has {groups.nunique()} distinct values. Cut it into a few groups, as pandas.qcut does.")
+        return groups.reset_index(drop=True).rename(groups.name or "subgroup")
+    columns = study.covariates.schema.locate(by, "by")
+    values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
+    return pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
+
+
+def read_subgroups(study: Study, by: Any) -> pd.DataFrame:
+    """What defines each row's subgroup: one or more columns of X, or values for each row that the user gave."""
+    is_names = isinstance(by, list) and 0 < len(by) < study.given.count
+    is_names = is_names and pd.Index(by, tupleize_cols=False).isin(study.covariates.schema.labels).all()
+    groups = pd.concat([_subgroup_column(study, each) for each in (by if is_names else vectors.several(by))], axis=1)
+    if (count := len(groups.dropna().drop_duplicates())) > max(len(groups) // 10, 10):
+        raise ValueError(f"by has {count} distinct values. Cut it into a few groups, as pandas.qcut does.")
     return groups

@@ -47,7 +47,9 @@ class Rows:
             data = np.asarray(data) if hasattr(data, "shape") else np.array(data, dtype=object)
             data = data[:, 0] if data.shape[1:] == (1,) else data
             if data.ndim != 1 or data.dtype.names:
-                raise ValueError(f"{name} must be one column, but its shape is {data.shape} ({data.dtype}). {hint}")
+                raise ValueError(
+                    f"{name} must be one column, but its shape is {data.shape} ({data.dtype}). {hint}".strip()
+                )
         self.align(name, len(data), index)
         return pd.Series(data).infer_objects()
 
@@ -77,6 +79,20 @@ class Rows:
             name, series.isna().to_numpy() | series.isin(void).to_numpy() | infinite, "missing or infinite values"
         )
         return series
+
+
+def several(data: Any) -> list:
+    """The columns of a frame, or else the one vector."""
+    frame = frames.to_pandas(data)
+    if not isinstance(frame, pd.DataFrame):
+        return [data]
+    return [column if frame is data else pd.Index(column) for _, column in frame.items()]
+
+
+def read_strata(rows: Rows, strata: Any, kept: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+    """Codes and labels. Several columns are crossed."""
+    columns = [rows.labels("strata", column).iloc[kept] for column in several(strata)]
+    return pd.factorize(columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns))
 
 
 def read_outcome(rows: Rows, y: Any) -> np.ndarray:

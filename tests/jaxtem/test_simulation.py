@@ -93,3 +93,8 @@ def test_the_papers_designs_have_their_stated_moments():
 def test_a_bad_option_stops_the_study_at_once():
     with pytest.raises(ValueError, match="selection='x'"):
         simulate(SMALL, ModifierSelector(selection="x"), replicates=2)
+
+
+def test_an_effect_planted_on_missing_values_is_refused():
+    with pytest.raises(ValueError, match="effect is missing or infinite for 1 rows"):
+        designs.planted(pd.DataFrame({"age": [30, 50, None]}), 100, lambda X: X.age / 10)

@@ -172,3 +172,33 @@ def test_a_new_level_is_warned_about_and_counts_as_the_average():
     model = jaxtem.ModifierSelector(keep=["site"]).fit(X.assign(site=site), Y + 3 * ARM * (X.d > 0), treatment=ARM)
     with pytest.warns(UserWarning, match="'site'.*'west'"):
         assert (model.components(X.assign(site="west"))["site"] == 0).all()
+
+
+@pytest.mark.parametrize("estimator", [jaxtem.ModifierSelector, jaxtem.RobustCATE, jaxtem.OutcomeWeightedRule])
+def test_one_person_may_be_a_series_a_dict_or_a_record(estimator):
+    frame = X.assign(site=np.where(X.d > 0, "north", "south"), e=X.e.where(X.d > 0))
+    model = estimator().fit(frame, Y + 3 * ARM * (X.d > 0), treatment=ARM)
+    answer = getattr(model, "predict", model.recommend)
+    expected = answer(frame[:6])
+    np.testing.assert_array_equal(answer(frame[:6].to_dict("records")), expected)
+    for row in range(6):
+        assert answer(frame.iloc[row]) == answer(frame.iloc[row].to_dict()) == expected[row]
+
+
+@every_entry
+@pytest.mark.parametrize("library", [pd, pl])
+def test_several_columns_of_strata_are_crossed(entry, library):
+    site, sex = np.arange(len(X)) % 3, np.where(X.d > 0, "f", "m")
+    y = Y + site * (sex == "f")
+    crossed = ENTRY_POINTS[entry](X, y, treatment=ARM, strata=library.DataFrame({"site": site, "sex": sex}))
+    np.testing.assert_array_equal(crossed, ENTRY_POINTS[entry](X, y, treatment=ARM, strata=2 * site + (sex == "f")))
+
+
+def test_several_columns_of_subgroups_are_crossed():
+    frame = X.assign(old=X.a > 0, sex=np.where(X.d > 0, "f", "m"))
+    model = jaxtem.ModifierSelector().fit(frame, Y, treatment=ARM)
+    expected = model.average_effects(by=frame.old.astype(str) + frame.sex)
+    for by in (["old", "sex"], frame[["old", "sex"]], pl.from_pandas(frame[["old", "sex"]])):
+        result = model.average_effects(by=by)
+        assert result.index.names == ["old", "sex", "arm"]
+        np.testing.assert_array_equal(result, expected)
