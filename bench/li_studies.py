@@ -1,8 +1,10 @@
 """The studies in the supplement of Li et al., with the settings of their Table B.4."""
 
-import pandas as pd
+from pathlib import Path
 
-import jaxtem
+import pandas as pd
+from measuring import simulate
+
 from jaxtem import RobustCATE, designs
 from jaxtem.learners import Additive, Boosting, Forest, Network
 
@@ -22,6 +24,20 @@ LEARNED = {
 } | {"jaxtem default": RobustCATE()}
 MODELLED = {f"{method} robust GAM": RobustCATE(method=method, learner=GAM, loss="lad") for method in (*METHODS, "q")}
 NOISES = ("normal", "laplace")
+SIZES = {"B.1": (200, 400, 600, 800, 1000), "B.2": (1000, 3000, 5000, 7000)}
+SHARES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
+
+
+def published(table, measure):
+    """The paper's figures, labelled as ours are."""
+    cells = [f"n={n}" for n in SIZES[table]] if table in SIZES else [f"share={share}" for share in SHARES]
+    lines = pd.read_csv(Path(__file__).with_name("li_tables.csv"), comment="#").query("table == @table")
+    return pd.DataFrame(
+        {"design": f"{noise} {cell}", "model": line["model"], measure: float(value)}
+        for line in lines.to_dict("records")
+        for noise in NOISES
+        for cell, value in zip(cells, line[noise].split(), strict=False)
+    )
 
 
 def _simulation_s(replicates, sizes, noises):
@@ -31,23 +47,22 @@ def _simulation_s(replicates, sizes, noises):
         for each in (sizes, sizes[:1])
     ]
     return pd.concat(
-        jaxtem.simulate(grid, models, replicates=replicates)
-        for grid, models in zip(grids, (LEARNED, MODELLED), strict=True)
+        simulate(grid, models, replicates=replicates) for grid, models in zip(grids, (LEARNED, MODELLED), strict=True)
     )
 
 
-def b1(replicates, sizes=(200, 400, 600, 800, 1000), noises=NOISES):
+def b1(replicates, sizes=SIZES["B.1"], noises=NOISES):
     return _simulation_s(replicates, sizes, noises)
 
 
-def b2(replicates, sizes=(1000, 3000, 5000, 7000), noises=NOISES):
+def b2(replicates, sizes=SIZES["B.2"], noises=NOISES):
     return _simulation_s(replicates, sizes, noises)
 
 
-def b3(replicates, shares=(0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5), noises=NOISES):
+def b3(replicates, shares=SHARES, noises=NOISES):
     grid = {
         f"{noise} share={share}": designs.outliers(1000, share=share, noise=noise, additive=False)
         for noise in noises
         for share in shares
     }
-    return jaxtem.simulate(grid, LEARNED | MODELLED, replicates=replicates, level=0.95)
+    return simulate(grid, LEARNED | MODELLED, replicates=replicates, level=0.95)

@@ -15,6 +15,15 @@ warnings.filterwarnings("ignore", ".*(propensities were clipped|strata lack an a
 warnings.filterwarnings("ignore", category=FutureWarning)
 
 
+def simulate(*arguments, **keywords) -> pd.DataFrame:
+    """A long study, on every core of a CPU."""
+    import jax
+
+    import jaxtem
+
+    return jaxtem.simulate(*arguments, n_jobs=-1 if jax.default_backend() == "cpu" else 1, **keywords)
+
+
 def seconds(function) -> float:
     start = time.perf_counter()
     function()

@@ -1,9 +1,12 @@
 """The studies in the supplement of Park et al. Each returns ``simulate``'s rows."""
 
-import pandas as pd
-from measuring import warm
+from functools import partial
+from itertools import product
 
-import jaxtem
+import pandas as pd
+from measuring import seconds, simulate
+from sklearn.base import clone
+
 from jaxtem import ModifierSelector, OutcomeWeightedRule, designs
 
 PAPER = {"selection": "cv", "loss": "squared", "main_effect": None, "assignment": "randomized"}
@@ -19,19 +22,23 @@ RULES = SELECTORS | {
 FOUND = {f"X{j + 1}": lambda model, *_, j=j: float(j in model.selected_) for j in range(3)}
 
 
-def s3(replicates, sizes=(100, 200, 500, 1000)):
+def s3(replicates, sizes=(100, 200, 500, 1000), models=SELECTORS):
     grid = {f"p={p} n={n}": designs.three_modifiers(n, p) for p in (50, 200) for n in sizes}
-    return jaxtem.simulate(grid, SELECTORS, replicates=replicates, metrics=FOUND)
+    return simulate(grid, models, replicates=replicates, metrics=FOUND)
 
 
 def s3_large(replicates):
-    return s3(replicates, sizes=(2000,))
+    """Also under the one-standard-error rule, since the supplement does not say which rule chose lambda."""
+    stricter = {
+        f"{name}, 1 SE": clone(SELECTORS[name]).set_params(selection="cv1se") for name in ("additive", "linear")
+    }
+    return s3(replicates, (2000,), SELECTORS | stricter)
 
 
 def s4(replicates):
     grid = {f"p={p} n={n}": designs.no_modifiers(n, p) for p in (10, 20, 50, 200) for n in (100, 500, 1000)}
     share = {"false positive rate": lambda model, *_: len(model.selected_) / model.n_features_in_}
-    return jaxtem.simulate(grid, SELECTORS, replicates=replicates, metrics=share)
+    return simulate(grid, SELECTORS, replicates=replicates, metrics=share)
 
 
 def _rules(replicates, shapes, p, sizes, deltas=(1, 2)):
@@ -40,7 +47,7 @@ def _rules(replicates, shapes, p, sizes, deltas=(1, 2)):
         f"{shape} xi={xi} delta={delta} n={n}": designs.treatment_rule(n, p, shape, delta, xi)
         for shape, xi, delta, n in cells
     }
-    return jaxtem.simulate(grid, RULES, replicates=replicates)
+    return simulate(grid, RULES, replicates=replicates)
 
 
 def s5_1(replicates):
@@ -56,16 +63,17 @@ def s5_3(replicates):
 
 
 def s5_4(replicates):
-    return jaxtem.simulate(
+    return simulate(
         {f"weak n={n}": designs.weak_modifiers(n, 50) for n in (250, 500, 1000)}, RULES, replicates=replicates
     )
 
 
 def s6(replicates):
+    """One warm fit at a time, on fresh data."""
     rows = []
-    for p, n in ((p, n) for p in (50, 100, 200) for n in (100, 200, 300, 400, 500)):
-        data = designs.three_modifiers(n, p).sample(0)
-        for name, model in SELECTORS.items():
-            time = warm(lambda m=model, d=data: m.fit(d.X, d.y, treatment=d.treatment), most=replicates)
-            rows.append({"design": f"p={p} n={n}", "model": name, "seed": 0, "n": n, "seconds": time})
-    return pd.DataFrame(rows)
+    for p, n, name in product((50, 100, 200), (100, 200, 300, 400, 500), SELECTORS):
+        for seed in range(replicates + 1):
+            data = designs.three_modifiers(n, p).sample(seed)
+            time = seconds(partial(SELECTORS[name].fit, data.X, data.y, treatment=data.treatment))
+            rows.append({"design": f"p={p} n={n}", "model": name, "seed": seed, "n": n, "seconds": time})
+    return pd.DataFrame(rows).query("seed > 0")

@@ -1,29 +1,21 @@
 """Many replicates in one call. Each is a lane of the code that ``fit`` runs."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar, copy_context
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
+from joblib import Parallel, delayed, effective_n_jobs
 
-from .designs import Sample
 from .fitted import FittedEstimator
-from .fitting import nuisances
 from .inputs import options
 from .inputs.messages import some
+from .replicates import MEASURES, TEST_SEED_OFFSET, Experiment
 from .runtime import hosts, lanes, memory
 from .sampling import generator
 
-MEASURES = ("true_positive_rate", "false_positives", "mse", "mae", "regret")
 _LABELS = ("design", "model", "seed", "n", "selected", "converged", "error")
-# A replicate's test rows are the design's sample at its seed plus this, which no replicate's own seed reaches.
-TEST_SEED_OFFSET = 2**31
-
-_raised: ContextVar[list[type]] = ContextVar("raised")
 
 
 def _named(given: Any, argument: str, needs: str) -> dict:
@@ -33,64 +25,17 @@ def _named(given: Any, argument: str, needs: str) -> dict:
     return named
 
 
-def _measure(model: Any, design: Any, data: Sample, test: Sample, level: float | None) -> dict[str, Any]:
-    """The built-in measures that this model and design allow."""
-    row: dict[str, Any] = {}
-    if hasattr(model, "selected_"):
-        row["selected"] = selected = tuple(model.selected_)
-        if (modifiers := getattr(design, "modifiers", None)) is not None:
-            found = len(set(selected) & set(modifiers))
-            row |= {
-                "true_positive_rate": found / len(modifiers) if modifiers else np.nan,
-                "false_positives": len(selected) - found,
-            }
+def _run(experiment: Experiment, seeds: range, chunk: int, n_jobs: int) -> list[dict]:
+    """Split the seeds between hosts, and each host's between its worker processes."""
 
-    arms, truth = np.unique(data.treatment), test.effect.reshape(len(test.effect), -1).astype(float)
-    is_plain = len(arms) == 2 and not isinstance(model, FittedEstimator)
-    contrasts = [{}] if is_plain else [{"arm": arm, "versus": arms[0]} for arm in arms[1:]]
-    by_arm, sign = np.pad(truth, ((0, 0), (1, 0))), 1 if getattr(model, "maximize", True) else -1
-    if hasattr(model, "predict"):
-        effects = np.column_stack([model.predict(test.X, **contrast) for contrast in contrasts])
-        row |= {"mse": np.mean((effects - truth) ** 2), "mae": np.mean(abs(effects - truth))}
-        chosen = (sign * np.pad(effects, ((0, 0), (1, 0)))).argmax(axis=1)
-    else:
-        chosen = np.searchsorted(arms, model.recommend(test.X))
-    row["regret"] = np.mean((sign * by_arm).max(axis=1) - sign * by_arm[np.arange(len(chosen)), chosen])
-    if level is not None and hasattr(model, "predict_interval"):
-        lower, upper = np.stack([model.predict_interval(test.X, level=level, **contrast) for contrast in contrasts], -1)
-        row |= {"coverage": np.mean((lower <= truth) & (truth <= upper)), "width": np.mean(upper - lower)}
-    return row
+    def own(start: int, stop: int) -> list[dict]:
+        workers = min(effective_n_jobs(n_jobs), stop - start)
+        if workers <= 1:
+            return experiment.run(seeds[start:stop], chunk)
+        ends = pairwise(np.linspace(start, stop, workers + 1).astype(int))
+        return list(chain(*Parallel(n_jobs)(delayed(experiment.run)(seeds[slice(*each)], 1) for each in ends)))
 
-
-def _replicate(design: Any, models: dict, metrics: dict, level: float | None, n_test: int, seed: int) -> list[dict]:
-    data, test = design.sample(seed), design.sample(seed + TEST_SEED_OFFSET, n_test)
-    rows = []
-    known: dict = {}
-    for name, template in models.items():
-        row: dict[str, Any] = {"model": name, "seed": seed, "n": len(data.y), "error": None}
-        raised: list[type] = []
-        _raised.set(raised)
-        try:
-            model = clone(template, safe=False)
-            if isinstance(model, FittedEstimator):
-                model.set_params(progress=False)
-            context = copy_context()
-            context.run(nuisances.shared.set, known if _is_ours(model) else None)
-            context.run(model.fit, data.X, data.y, treatment=data.treatment)
-            row |= _measure(model, design, data, test, level)
-            row |= {metric: function(model, data, test) for metric, function in metrics.items()}
-        except Exception as error:
-            lanes.stop_if_cancelled()
-            row["error"] = f"{type(error).__name__}: {error}"
-        row["converged"] = row["error"] is None and not any(issubclass(kind, ConvergenceWarning) for kind in raised)
-        rows.append(row)
-    return rows
-
-
-def _is_ours(model: Any) -> bool:
-    """Whether nothing in the model is another library's, which might not be safe to run on several threads."""
-    parts = [model, *model.get_params().values()] if isinstance(model, FittedEstimator) else [model]
-    return all(type(part).__module__.startswith("jaxtem.") for part in parts if hasattr(part, "fit"))
+    return list(chain(*hosts.share(own, len(seeds), hosts.count())))
 
 
 def simulate(
@@ -103,13 +48,15 @@ def simulate(
     n_test: int = 1000,
     random_state: int | None = 0,
     chunk: int | None = None,
+    n_jobs: int = 1,
     progress: bool | str = "auto",
 ) -> pd.DataFrame:
     """Fit every model to the same draws of every design, and return a row for each fit.
 
     ``designs`` and ``models`` are one of each, or dicts by name. ``design.sample(seed)`` gives a row's data again.
     ``metrics`` maps a name to ``f(model, data, test)``. With ``level``, intervals are judged too. ``chunk`` caps
-    the replicates in flight, which the free memory decides otherwise; it does not change the results.
+    the replicates in flight, which the free memory decides otherwise; ``n_jobs`` is a number of worker
+    processes for a long study on a CPU, or -1 for one on each core. Neither changes the results.
     """
     designs, models, metrics = (
         _named(designs, "designs", "sample"),
@@ -119,6 +66,9 @@ def simulate(
     options.whole("replicates", replicates, 1)
     options.whole("n_test", n_test, 1)
     options.whole("chunk", 1 if chunk is None else chunk, 1)
+    options.whole("n_jobs", n_jobs, -1 if n_jobs == -1 else 1)
+    if n_jobs != 1 and not memory.on_cpu():
+        raise ValueError("n_jobs is for CPUs: worker processes would compete for the accelerator. Leave it at 1.")
     if level is not None:
         options.between("level", level, 0, 1)
     measures = [*MEASURES, *(["coverage", "width"] if level else [])]
@@ -130,27 +80,9 @@ def simulate(
     first = generator(options.check_run(random_state, progress), "replicates").integers(TEST_SEED_OFFSET - 2**24)
     seeds = range(first, first + replicates)
 
-    def study(name: Any, design: Any) -> pd.DataFrame:
-        n, p = np.shape(design.sample(seeds[0]).X)
-        width = min(memory.fits_in_flight(n + n_test, p), chunk or replicates)
-
-        def own(start: int, stop: int) -> list[list[dict]]:
-            return lanes.run(
-                lambda seed: _replicate(design, models, metrics, level, n_test, seed),
-                seeds[start:stop],
-                width=width if all(map(_is_ours, models.values())) else 1,
-                label=str(name),
-            )
-
-        rows = [
-            row for share in hosts.share(own, replicates, hosts.count()) for replicate in share for row in replicate
-        ]
-        return pd.DataFrame(rows).assign(design=pd.Series([name] * len(rows)))
-
-    with lanes.working(progress), warnings.catch_warnings():
-        warnings.simplefilter("always")
-        warnings.showwarning = lambda message, category, *_: _raised.get([]).append(category)
-        frame = pd.concat([study(name, design) for name, design in designs.items()], ignore_index=True)
+    experiments = [Experiment(name, design, models, metrics, level, n_test) for name, design in designs.items()]
+    with lanes.working(progress):
+        frame = pd.DataFrame([row for each in experiments for row in _run(each, seeds, chunk or replicates, n_jobs)])
     return frame.reindex(columns=[*_LABELS[:4], *measures, *metrics, *_LABELS[4:]])
 
 

@@ -44,7 +44,8 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
-@functools.cache
+# Bounded, because each of a user's designs is a static argument.
+@functools.lru_cache(maxsize=512)
 def _compiled(kernel: Callable, static: tuple, structure: Any = None, axes: tuple | None = None) -> Callable:
     """The jitted kernel; with ``axes``, over flat arguments whose lanes are spread across this host's devices."""
 

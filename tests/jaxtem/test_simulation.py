@@ -10,7 +10,7 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, designs, simulate
-from jaxtem.simulation import TEST_SEED_OFFSET
+from jaxtem.replicates import TEST_SEED_OFFSET
 
 SMALL = designs.three_modifiers(400, 10)
 
@@ -98,3 +98,11 @@ def test_a_bad_option_stops_the_study_at_once():
 def test_an_effect_planted_on_missing_values_is_refused():
     with pytest.raises(ValueError, match="effect is missing or infinite for 1 rows"):
         designs.planted(pd.DataFrame({"age": [30, 50, None]}), 100, lambda X: X.age / 10)
+
+
+def test_worker_processes_give_the_rows_of_one_process():
+    models = {"selector": ModifierSelector(), "foreign": Difference()}
+    keywords = {"replicates": 5, "metrics": {"first": lambda model, data, test: data.y[0]}}
+    results = simulate({("a", 1): SMALL}, models, n_jobs=2, **keywords)
+    pd.testing.assert_frame_equal(results, simulate({("a", 1): SMALL}, models, **keywords))
+    assert not results["converged"].all() and (results["design"] == ("a", 1)).all()
