@@ -4,11 +4,11 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 from measuring import show, warm
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, designs
-from jaxtem.runtime import lanes
 
 
 def claims(design, model, replicates: int) -> dict:
@@ -25,8 +25,11 @@ def claims(design, model, replicates: int) -> dict:
             result.rate["lower"].iloc[0] > 0,
         )
 
-    with lanes.working():
-        shares = np.mean(lanes.run(one, range(replicates)), axis=0)
+    def several(seeds):
+        return [one(seed) for seed in seeds]
+
+    batches = np.array_split(range(replicates), cpu_count())
+    shares = np.vstack(Parallel(-1)(delayed(several)(seeds) for seeds in batches)).mean(axis=0)
     return dict(zip(("claims a gain", "covers the true gain", "RATE above zero"), shares, strict=True))
 
 

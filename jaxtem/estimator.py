@@ -46,6 +46,13 @@ class Training:
     scores: np.ndarray
     capped: np.ndarray
     extra: Any
+    fingerprint: int | None = None
+
+    def unchanged(self) -> Study:
+        """The study, for work that passes over X again."""
+        if self.fingerprint not in (None, self.study.covariates.fingerprint()):
+            raise ValueError("X has changed since fit. It was too large to copy, so restore it or fit again.")
+        return self.study
 
 
 class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
@@ -74,7 +81,8 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         effect = Effect(
             model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss)
         )
-        training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra)
+        fingerprint = study.covariates.fingerprint()
+        training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra, fingerprint)
         return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
 
     def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
@@ -141,7 +149,9 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         if by is None:
             return self._result.averages.effects(arms, against, level)
         training = self._rows("average_effects(by=...)")
-        return averages.by_subgroup(training.scores, training.study, read_subgroups(training.study, by), against, level)
+        return averages.by_subgroup(
+            training.scores, training.study, read_subgroups(training.unchanged(), by), against, level
+        )
 
     def score(
         self,

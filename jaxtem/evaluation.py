@@ -198,7 +198,10 @@ def evaluate(
     scores, chosen = aipw_scores(nuisances, nuisances.means), (sign * benefit).argmax(axis=1)
     followed = scores[np.arange(len(chosen)), chosen, None]
     values = Means.of(np.hstack([scores, followed]), study).along(np.eye(study.n_arms + 1), level)
-    gains = Means.of(sign * (followed - scores), study).along(np.eye(study.n_arms), level)
+    over_arms = Means.of(sign * (followed - scores), study)
+    gains = over_arms.along(np.eye(study.n_arms), level)
+    # Whichever arm was luckiest sets the upper limit, so that limit allows for there being several.
+    upper = over_arms.along(np.eye(study.n_arms), 1 - (1 - level) / study.n_arms)["upper"].min()
     values["recommended"] = np.bincount(chosen, study.weights, study.n_arms + 1) / study.weights.sum()
     rate, curve, calibration = _rankings(study, folds, benefit, scores, sign, isinstance(final, EffectEstimator), level)
     return Evaluation(
@@ -207,7 +210,7 @@ def evaluate(
         arm_values=values.iloc[arms.order].set_index(pd.Index(arms.name(np.array(arms.order)), name="arm")),
         best_arm=arms.labels[int(gains["estimate"].argmin())],
         gain=float(gains["estimate"].min()),
-        gain_interval=(float(gains["lower"].min()), float(gains["upper"].min())),
+        gain_interval=(float(gains["lower"].min()), float(upper)),
         reference=arms.labels[arms.baseline],
         rate=rate.droplevel(1),
         rate_curve=curve,

@@ -184,7 +184,12 @@ class ModifierSelector(EffectEstimator):
             plan, selected = training.extra, len(self._frame.columns)
             until = 2 * selected + 10 if plan.early_stop else np.inf
             return penalised.trace(
-                plan.candidates(training.study), training.task, plan.path, plan.keep, self._result.scale, until=until
+                plan.candidates(training.unchanged()),
+                training.task,
+                plan.path,
+                plan.keep,
+                self._result.scale,
+                until=until,
             )
 
         return self._later("path", trace)
@@ -202,7 +207,7 @@ class ModifierSelector(EffectEstimator):
         def test(training: Training) -> float:
             plan = training.extra
             return selection.select(
-                plan.candidates(training.study, raw=plan.df == 1), training.task, plan.keep, plan.alpha
+                plan.candidates(training.unchanged(), raw=plan.df == 1), training.task, plan.keep, plan.alpha
             ).p_value
 
         return self._later("p_value", test)
@@ -223,7 +228,7 @@ class ModifierSelector(EffectEstimator):
         """How often each covariate is selected on a random half of the rows, largest first."""
         options.whole("n_resamples", n_resamples, 1)
         training = self._rows("stability")
-        study, task, plan = training.study, training.task, training.extra
+        study, task, plan = training.unchanged(), training.task, training.extra
         rng = task.rng("stability")
         splits = [deal(study.arm, study.clusters, 2, rng) for _ in range(0, n_resamples, 2)]
         halves = np.array([split == side for split in splits for side in (0, 1)][:n_resamples])
@@ -241,7 +246,7 @@ class ModifierSelector(EffectEstimator):
     def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
         schema, columns, kept = self._frame.schema, self._frame.columns, self._deferred["keep"]
         close = self._later(
-            "correlates", lambda rows: close_correlates(rows.study, columns, rows.table, self._result.model)
+            "correlates", lambda rows: close_correlates(rows.unchanged(), columns, rows.table, self._result.model)
         )
         remarks = {c: f"hard to tell from {some(map(schema.label, others))}" for c, others in close.items() if others}
         remarks |= dict.fromkeys(kept, "kept by request")

@@ -1,5 +1,6 @@
 """The covariates of a study."""
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -102,17 +103,31 @@ class Covariates:
             )
         return values
 
+    def fingerprint(self) -> int:
+        """A checksum of a grid of values, which tells whether a table that was too large to copy was reused."""
+        if not self.is_large:
+            return 0
+        rows, columns = (np.unique(np.linspace(0, size - 1, 64).astype(int)) for size in self.shape)
+        sample = self.take(rows)
+
+        def own(start: int, stop: int) -> bytes:
+            return sample.read(columns[(columns >= start) & (columns < stop)]).tobytes()
+
+        return zlib.crc32(b"".join(hosts.share(own, self.shape[1], self.hosts)))
+
+    @property
+    def is_large(self) -> bool:
+        return self.shape[0] * self.shape[1] > SMALL_TABLE
+
     @property
     def hosts(self) -> int:
         """How many hosts split these columns. A small or narrow table is not worth a message."""
-        rows, columns = self.shape
-        return hosts.count() if rows * columns > SMALL_TABLE and columns > 4096 else 1
+        return hosts.count() if self.is_large and self.shape[1] > 4096 else 1
 
     @property
     def lanes(self) -> int:
         """How many fits on this table may run at once. A large one needs every core and host for its own tiles."""
-        size = self.shape[0] * self.shape[1]
-        return 1 if size > SMALL_TABLE else memory.fits_in_flight(*self.shape)
+        return 1 if self.is_large else memory.fits_in_flight(*self.shape)
 
     def table(self, columns: np.ndarray) -> Table:
         """The columns held whole, each read by the host that owns it."""
@@ -184,6 +199,6 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
             covariates.decoded[column] = frames.as_floats(series)
         else:
             covariates.decoded[column], covariates.schema.levels[column] = frames.read_factor(series, argument)
-    if np.prod(covariates.shape) <= SMALL_TABLE:
+    if not covariates.is_large:
         covariates.read(np.arange(covariates.shape[1]))
     return covariates

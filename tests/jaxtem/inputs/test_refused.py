@@ -7,6 +7,7 @@ from sklearn.exceptions import NotFittedError
 from studies import ENTRY_POINTS, trial
 
 import jaxtem
+from jaxtem.inputs import covariates
 from jaxtem.runtime import memory
 
 X, Y, ARM, _ = trial()
@@ -122,3 +123,17 @@ def test_a_job_too_large_for_memory_says_what_it_needs(monkeypatch):
         jaxtem.screen(
             rng.normal(size=(200_000, 1)), rng.normal(size=200_000), treatment=rng.integers(4, size=200_000), df=20
         )
+
+
+def test_a_large_table_that_was_reused_after_fit_is_noticed(monkeypatch):
+    monkeypatch.setattr(covariates, "SMALL_TABLE", 100)
+    buffer = X.to_numpy().copy()
+    model = jaxtem.ModifierSelector().fit(buffer, Y, treatment=ARM)
+    before = model.predict(X.to_numpy())
+    buffer[:] = buffer[::-1].copy()
+    for later in (model.summary, model.stability, lambda: model.path_):
+        with pytest.raises(ValueError, match="X has changed since fit"):
+            later()
+    np.testing.assert_array_equal(model.predict(X.to_numpy()), before)
+    buffer[:] = X
+    assert "400 rows" in model.summary()
