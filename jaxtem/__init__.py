@@ -16,7 +16,7 @@ from .simulation import selection_rates, simulate, summarize
 if TYPE_CHECKING:
     from . import plots
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Columns",
     "Evaluation",
