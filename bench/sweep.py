@@ -1,11 +1,13 @@
-"""Time every public call: ``python bench/sweep.py [--data FOLDER] [--only TEXT] [--inputs NAME ...] [--scaling]``.
+"""Time every public call: ``python bench/sweep.py [--data FOLDER] [--only REGEX] [--inputs NAME ...] [--scaling]``.
 
-Each call runs in a fresh process for its first-call time and peak memory, and is then timed warm, from an array
-and from a frame. ``--scaling`` instead grows the rows to 2,000,000 and counts compilations.
+Each model starts in a fresh process. A call's first time and the peak memory so far are taken from a frame, and it
+is then timed warm, from an array and from a frame.
+``--scaling`` instead grows the rows to 2,000,000 and counts compilations.
 """
 
 import argparse
 import io
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,8 @@ import jaxtem
 from jaxtem import ModifierSelector, OutcomeWeightedRule, RobustCATE
 
 SIZES = {"small": (317, 7), "large": (17_000, 43)}
+# Compilation is a small part of a fit that takes this many seconds, so it is not repeated.
+LONG_FIT = 15
 REAL = ("actg175", "star", "hypertension", "hillstrom")
 
 
@@ -35,44 +39,19 @@ def fitting(model):
     return lambda X, y, keywords: lambda: model.fit(X, y, **keywords)
 
 
-def after_fit(model, use):
-    """Times ``use(model, X, contrast)`` alone."""
-
+def predicting(model, count: int, method: str = "predict"):
     def prepare(X, y, keywords):
-        arms = np.unique(keywords["treatment"])
-        model.fit(X, y, **keywords)
-        return use(model, X, {"arm": arms[1], "versus": arms[0]})
+        picks, arms = np.arange(count) % len(X), np.unique(keywords["treatment"])
+        rows = X.iloc[picks] if isinstance(X, pd.DataFrame) else X[picks]
+        return lambda: getattr(model, method)(rows, arms[1], arms[0])
 
     return prepare
 
 
-def predicting(count: int, method: str = "predict"):
-    def use(model, X, contrast):
-        picks = np.arange(count) % len(X)
-        rows = X.iloc[picks] if isinstance(X, pd.DataFrame) else X[picks]
-        return lambda: getattr(model, method)(rows, **contrast)
-
-    return use
-
-
-def saving(model, *_):
-    folder = tempfile.TemporaryDirectory()
-    return lambda: model.save(Path(folder.name, "model"))
-
-
-def loading(model, *_):
-    folder = tempfile.TemporaryDirectory()
-    model.save(Path(folder.name, "model"))
-    return lambda: jaxtem.load(Path(folder.name, "model"))
-
-
-def plotting(model, *_):
-    def draw():
-        for ax in (jaxtem.plots.curves(model)[0], jaxtem.plots.path(model), jaxtem.plots.overlap(model)):
-            ax.figure.savefig(io.BytesIO(), format="png")
-        sys.modules["matplotlib.pyplot"].close("all")
-
-    return draw
+def plot(model):
+    for ax in (jaxtem.plots.importances(model), jaxtem.plots.path(model), jaxtem.plots.overlap(model)):
+        ax.figure.savefig(io.BytesIO(), format="png")
+    sys.modules["matplotlib.pyplot"].close("all")
 
 
 def simulating(X, *_):
@@ -80,50 +59,52 @@ def simulating(X, *_):
     return lambda: jaxtem.simulate(design, ModifierSelector(), replicates=10)
 
 
-LEARNERS = ("auto", "additive", "boosting", "network", "forest")
-CALLS = {
-    **{f"selector {loss}": fitting(ModifierSelector(loss=loss)) for loss in ("auto", "lad")},
-    **{
-        f"selector cv {loss}": fitting(ModifierSelector(selection="cv", loss=loss))
-        for loss in ("squared", "huber", "lad")
-    },
-    **{f"selector cv {each}": fitting(ModifierSelector(selection="cv", penalty=each)) for each in ("scad", "mcp")},
-    "selector cv cyclic": fitting(ModifierSelector(selection="cv", solver="cyclic")),
-    **{
-        f"cate {each} {loss}": fitting(RobustCATE(learner=each, loss=loss))
-        for each in LEARNERS
-        for loss in ("auto", "lad")
-    },
-    "cate gam": fitting(RobustCATE(learner=jaxtem.learners.Additive(penalty="scad"))),
-    "owl": fitting(OutcomeWeightedRule("transformed")),
-    **{f"predict {n} selector": after_fit(ModifierSelector(), predicting(n)) for n in (1, 1_000_000)},
-    **{
-        f"predict {n} {each}": after_fit(RobustCATE(learner=each), predicting(n))
-        for each in LEARNERS
-        for n in (1, 1_000_000)
-    },
-    **{
-        f"interval 1000 {each}": after_fit(RobustCATE(learner=each), predicting(1000, "predict_interval"))
-        for each in LEARNERS
-    },
-    "summary": after_fit(ModifierSelector(), lambda model, *_: model.summary),
-    "stability": after_fit(ModifierSelector(), lambda model, *_: model.stability),
-    "screen": lambda X, y, keywords: lambda: jaxtem.screen(X, y, **keywords),
-    "evaluate": lambda X, y, keywords: lambda: jaxtem.evaluate(ModifierSelector(), X, y, **keywords),
-    "simulate 10": simulating,
-    "three plots": after_fit(ModifierSelector(), plotting),
-    "save": after_fit(RobustCATE(), saving),
-    "load": after_fit(RobustCATE(), loading),
+def life(model, **uses):
+    """A fit, and then what is asked of it."""
+    steps = {"fit": fitting(model), "predict 1": predicting(model, 1)}
+    steps["interval 1000"] = predicting(model, 1000, "predict_interval")
+    steps |= {name: lambda *_, use=use: lambda: use(model) for name, use in uses.items()}
+    return steps | {"predict 1,000,000": predicting(model, 1_000_000)}
+
+
+FOLDER = tempfile.TemporaryDirectory()
+FILE = Path(FOLDER.name, "model")
+STORING = {"save": lambda model: model.save(FILE), "load": lambda _: jaxtem.load(FILE)}
+OTHER_LEARNERS = ("additive", "boosting", "network", "forest")
+OTHER_FITS = {
+    "selector lad": ModifierSelector(loss="lad"),
+    **{f"selector cv {each}": ModifierSelector(selection="cv", loss=each) for each in ("squared", "huber", "lad")},
+    **{f"selector cv {each}": ModifierSelector(selection="cv", penalty=each) for each in ("scad", "mcp")},
+    "selector cv cyclic": ModifierSelector(selection="cv", solver="cyclic"),
+    **{f"cate {each} lad": RobustCATE(learner=each, loss="lad") for each in ("auto", *OTHER_LEARNERS)},
+    "cate gam": RobustCATE(learner=jaxtem.learners.Additive(penalty="scad")),
+    "owl": OutcomeWeightedRule("transformed"),
+}
+# Each entry runs in a process of its own, one step after another. A step takes the data and returns what is timed.
+JOBS = {
+    "selector": life(
+        ModifierSelector(), summary=ModifierSelector.summary, stability=ModifierSelector.stability, plots=plot
+    ),
+    "cate": life(RobustCATE(), **STORING),
+    **{f"cate {each}": life(RobustCATE(learner=each)) for each in OTHER_LEARNERS},
+    **{name: {"fit": fitting(model)} for name, model in OTHER_FITS.items()},
+    "screen": {"": lambda X, y, keywords: lambda: jaxtem.screen(X, y, **keywords)},
+    "evaluate": {"": lambda X, y, keywords: lambda: jaxtem.evaluate(ModifierSelector(), X, y, **keywords)},
+    "simulate": {"10 replicates": simulating},
 }
 
 
-def measure(call: str, name: str, folder: str | None) -> dict:
+def measure(job: str, name: str, folder: str | None) -> dict:
     X, y, keywords = synthetic(*SIZES[name]) if name in SIZES else getattr(real_data, name)(folder)
-    if call == "owl" and len(np.unique(keywords["treatment"])) > 2:
+    if job == "owl" and len(np.unique(keywords["treatment"])) > 2:
         return {}
-    function = CALLS[call](pd.DataFrame(X).rename(columns=str), y, keywords)
-    row = {"first s": seconds(function), "peak GB": peak_gb(), "warm frame s": seconds(function)}
-    return row | ({"warm array s": seconds(CALLS[call](X, y, keywords))} if name in SIZES else {})
+    forms = {"array": X, "frame": pd.DataFrame(X).add_prefix("x")} if name in SIZES else {"frame": X}
+    rows = {}
+    for step, prepare in JOBS[job].items():
+        row = rows[f"{job} {step}"] = {"first s": seconds(prepare(forms["frame"], y, keywords)), "peak GB": peak_gb()}
+        if step != "fit" or row["first s"] < LONG_FIT:
+            row |= {f"warm {form} s": seconds(prepare(each, y, keywords)) for form, each in forms.items()}
+    return rows
 
 
 def grown(estimator: str, n: int, p: int) -> dict:
@@ -166,4 +147,5 @@ if __name__ == "__main__":
             f"import jaxtem: {warm(lambda: subprocess.run([sys.executable, '-c', 'import jaxtem'], check=True)):.2f} s"
         )
         for name in arguments.inputs or [*SIZES, *(REAL if arguments.data else ())]:
-            show(name, {call: fresh(measure, call, name, arguments.data) for call in CALLS if arguments.only in call})
+            jobs = [fresh(measure, job, name, arguments.data) for job in JOBS if re.search(arguments.only, job)]
+            show(name, {call: row for rows in jobs for call, row in rows.items()})
