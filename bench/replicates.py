@@ -31,9 +31,9 @@ def adelie_study(sampled: int = 4) -> float:
     return total * 200 / sampled
 
 
-def small_study(replicates: int) -> dict:
-    design = jaxtem.designs.three_modifiers(60, 10)
-    time = seconds(lambda: jaxtem.simulate(design, jaxtem.ModifierSelector(), replicates=replicates, n_test=100))
+def small_study(options: dict, replicates: int) -> dict:
+    design, model = jaxtem.designs.three_modifiers(60, 10), jaxtem.ModifierSelector(**options)
+    time = seconds(lambda: jaxtem.simulate(design, model, replicates=replicates, n_test=100))
     return {"s": time, "peak GB": peak_gb()}
 
 
@@ -47,7 +47,5 @@ if __name__ == "__main__":
         "200 replicates of the timed job, with compilation",
         {k: {"s": t, "times simulate": t / times["simulate"]} for k, t in times.items()},
     )
-    show(
-        "A small design",
-        {count: fresh(small_study, count) for count in (200, int(sys.argv[1]) if sys.argv[1:] else 10_000)},
-    )
+    counts, models = (200, int(sys.argv[1]) if sys.argv[1:] else 10_000), {"timed job": TIMED, "default": {}}
+    show("A small design", {(name, n): fresh(small_study, each, n) for name, each in models.items() for n in counts})

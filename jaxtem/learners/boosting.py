@@ -15,7 +15,7 @@ from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
 
-_grow, _predict = Stage(kernel.grow, scatters=True), Stage(kernel.predict)
+_grow, _predict = Stage(kernel.grow, thorough=True), Stage(kernel.predict, thorough=True)
 
 # Trees are grown this many at a time, and growth stops after two such stretches without a better held-out loss.
 STRETCH = 25
@@ -43,7 +43,8 @@ class Binning:
         """(feature, row) bins, padded with empty features."""
         bins = np.zeros((memory.bucket(len(self.edges), least=32, steps=1), len(values)), np.uint8)
         for at, column in enumerate(self.features.transform(values).T):
-            bins[at] = np.searchsorted(self.edges[at], column)
+            # Counting the edges below each value vectorises, where a binary search does not.
+            (column.copy() > self.edges[at][:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8, out=bins[at])
         return bins
 
 

@@ -54,6 +54,9 @@ class Features:
         matrix = np.zeros((len(values), max(len(self.source), 1)), np.float32)
         for rows in memory.cached_rows(*matrix.shape):
             raw = self._raw(values[rows], self.source, self.level)
-            raw = (raw.clip(self.low, self.high) - self.mean) / self.scale
-            matrix[rows, : len(self.source)] = np.where(np.isnan(raw), 0, raw)
+            raw.clip(self.low, self.high, out=raw)
+            raw -= self.mean
+            raw /= self.scale
+            raw[np.isnan(raw)] = 0
+            matrix[rows, : len(self.source)] = raw
         return matrix

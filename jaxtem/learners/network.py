@@ -16,7 +16,7 @@ from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
 
-_train, _forward = Stage(kernel.train), Stage(kernel.forward)
+_train, _forward = Stage(kernel.train), Stage(kernel.forward, thorough=True)
 
 # Steps between looks at the held-out loss, and the looks without improvement that end training.
 STRETCH, PATIENCE = 100, 8

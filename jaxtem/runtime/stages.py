@@ -24,9 +24,8 @@ _TUNING: dict[str, dict[str, Any]] = {
 }
 
 
-# With these two, a scatter on a CPU takes three times as long.
-_SLOW_SCATTER = ("xla_backend_optimization_level", "xla_cpu_use_fusion_emitters")
-_scattering: set[Callable] = set()
+# These two shorten compilation, but make scatters and long elementwise chains up to three times slower.
+_HASTY = ("xla_backend_optimization_level", "xla_cpu_use_fusion_emitters")
 
 
 @functools.cache
@@ -46,17 +45,16 @@ def _compiler_options() -> dict[str, Any]:
 
 # Bounded, because each of a user's designs is a static argument.
 @functools.lru_cache(maxsize=512)
-def _compiled(kernel: Callable, static: tuple, structure: Any = None, axes: tuple | None = None) -> Callable:
+def _compiled(stage: "Stage", static: tuple, structure: Any = None, axes: tuple | None = None) -> Callable:
     """The jitted kernel; with ``axes``, over flat arguments whose lanes are spread across this host's devices."""
 
-    @functools.wraps(kernel)
+    @functools.wraps(stage.kernel)
     def one(*args: Any) -> Any:
         # TF32 products cost the solvers forty times the iterations.
         with jax.default_matmul_precision("highest"):
-            return kernel(*args, **dict(static))
+            return stage.kernel(*args, **dict(static))
 
-    skipped = _SLOW_SCATTER if kernel in _scattering else ()
-    options = {name: value for name, value in _compiler_options().items() if name not in skipped}
+    options = {name: value for name, value in _compiler_options().items() if not (stage.thorough and name in _HASTY)}
     if axes is None:
         return jax.jit(one, compiler_options=options)
     many = jax.shard_map(
@@ -69,7 +67,7 @@ def _compiled(kernel: Callable, static: tuple, structure: Any = None, axes: tupl
     return jax.jit(many, compiler_options=options)
 
 
-def _stacked(kernel: Callable, static: tuple, calls: list[tuple]) -> list:
+def _stacked(stage: "Stage", static: tuple, calls: list[tuple]) -> list:
     """Run the calls as lanes. An argument that is the same object in every call is not copied."""
     structure = jax.tree.structure(calls[0])
     columns = list(zip(*map(jax.tree.leaves, calls), strict=True))
@@ -78,7 +76,7 @@ def _stacked(kernel: Callable, static: tuple, calls: list[tuple]) -> list:
     devices = jax.local_device_count()
     fitting = memory.lanes_that_fit(8 * sum(column[0].nbytes for column in columns), most=1024)
     width = devices * memory.bucket(-(-min(len(calls), fitting) // devices), least=1, steps=1)
-    function = _compiled(kernel, static, structure, tuple(None if same else 0 for same in shared))
+    function = _compiled(stage, static, structure, tuple(None if same else 0 for same in shared))
     results = []
     for start in range(0, len(calls), width):
         picks = np.arange(start, start + width).clip(max=len(calls) - 1)
@@ -104,24 +102,23 @@ class Stage:
     """A kernel, compiled on first use. Positional arguments are arrays; keywords are static.
 
     Results come back as NumPy arrays, unless they are to ``stay`` on the device for a later stage.
+    A ``thorough`` stage gets all of XLA's optimisation.
     """
 
-    def __init__(self, kernel: Callable, *, stay: bool = False, scatters: bool = False) -> None:
-        if scatters:
-            _scattering.add(kernel)
-        self._kernel, self._stay = kernel, stay
+    def __init__(self, kernel: Callable, *, stay: bool = False, thorough: bool = False) -> None:
+        self.kernel, self.thorough, self._stay = kernel, thorough, stay
 
     def __call__(self, *args: Any, **static: Any) -> Any:
         lanes.stop_if_cancelled()
         if lanes.lockstep.get():
             return self.map([args], **static)[0]
-        result = _compiled(self._kernel, tuple(static.items()))(*args)
+        result = _compiled(self, tuple(static.items()))(*args)
         return result if self._stay else jax.tree.map(np.asarray, result)
 
     def map(self, calls: list[tuple], **static: Any) -> list:
         """One result for each tuple of arguments. All tuples have the same shapes."""
         lanes.stop_if_cancelled()
-        batch = functools.partial(_stacked, self._kernel, tuple(static.items()))
+        batch = functools.partial(_stacked, self, tuple(static.items()))
         if (meeting := lanes.lockstep.get()) is None:
             return batch(calls) if lanes.batched() else lanes.run(lambda args: self(*args, **static), calls)
         leaves, structure = jax.tree.flatten(calls[0])
