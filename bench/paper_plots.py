@@ -11,14 +11,19 @@ def _grid(panels: dict, width: int, x: str, share_y: bool | str):
     """``panels`` maps a title to rows and their measure. One legend serves all."""
     height = -(-len(panels) // width)
     figure, axes = pyplot.subplots(
-        height, width, figsize=(3.4 * width, 2.7 * height + 0.6), layout="constrained", squeeze=False, sharey=share_y
+        height,
+        width,
+        figsize=(max(3.4 * width, 5), 2.7 * height + 0.6),
+        layout="constrained",
+        squeeze=False,
+        sharey=share_y,
     )
     for ax, (title, (rows, measure)) in zip(axes.flat, panels.items(), strict=True):
         legend = plots.against_n(rows, measure, ax=ax).get_legend()
         ax.set(xlabel=x, title=title, yscale="log" if measure in LOGARITHMIC else "linear")
         if not figure.legends:
             labels = [text.get_text() for text in legend.texts]
-            figure.legend(ax.containers, labels, loc="outside upper center", ncols=2 * width, frameon=False)
+            figure.legend(ax.containers, labels, loc="outside upper center", ncols=3 * width, frameon=False)
         legend.remove()
     return figure
 

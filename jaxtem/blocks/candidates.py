@@ -52,7 +52,7 @@ class Candidates:
             self._indicators[column] = memory.bucket(len(levels) - 1, least=4, steps=2)
         self.widths = np.where(self._indicators, self._indicators, df)
         values = self.n * int(self.widths.sum())
-        self._small = on_host(values * contrasts, memory.SMALL_DESIGN)
+        self._small = on_host(values * contrasts)
         self.rows = self.n if self._small else memory.bucket(self.n)
         self._weights = self.padded(weights / weights.sum())
         self._hosts = covariates.hosts

@@ -88,9 +88,9 @@ def _stacked(stage: "Stage", static: tuple, calls: list[tuple]) -> list:
     return results
 
 
-def on_host(values: int, most: int) -> bool:
+def on_host(values: int, most_on_cpu: int = memory.SMALL_DESIGN) -> bool:
     """Whether a kernel should run in NumPy: its arrays are small, and no accelerator is batching lanes of it."""
-    return values <= most and (memory.on_cpu() or not lanes.lockstep.get())
+    return values <= most_on_cpu if memory.on_cpu() else values <= memory.SMALL_DESIGN and not lanes.lockstep.get()
 
 
 def resident(arrays: Any) -> Any:
