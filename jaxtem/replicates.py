@@ -18,7 +18,6 @@ MEASURES = ("true_positive_rate", "false_positives", "mse", "mae", "regret")
 # A replicate's test rows are the design's sample at its seed plus this, which no replicate's own seed reaches.
 TEST_SEED_OFFSET = 2**31
 
-
 _raised: ContextVar[list[type]] = ContextVar("raised")
 
 
@@ -100,6 +99,5 @@ class Experiment:
         with warnings.catch_warnings():
             warnings.simplefilter("always")
             warnings.showwarning = lambda message, category, *_: _raised.get([]).append(category)
-            return [
-                row for rows in lanes.run(self._replicate, seeds, width=width, label=str(self.name)) for row in rows
-            ]
+            replicates = lanes.run(self._replicate, seeds, width=width, label=str(self.name))
+        return [row for rows in replicates for row in rows]

@@ -59,7 +59,8 @@ class Smoother:
         alone = np.bincount(kinds)[kinds] == 1
         self._parametric = memory.pad(np.repeat(alone | (kinds % 4 == 1), m), self._width)
         self._layout = self._lay_out(rows)
-        kept = max(memory.cache_bytes() // (memory.FLOAT * self._layout[0].size * self._width), 1)
+        # Two designs are usually alive at once, and share the cache.
+        kept = max(memory.cache_bytes() // (2 * memory.FLOAT * self._layout[0].size * self._width), 1)
         self._cached = [self._design(positions) for positions in self._layout[:kept]]
         self._loss = task.loss
         self._state: ridge.State | None = None

@@ -9,7 +9,6 @@ from tqdm import tqdm
 # progress="auto" shows a bar once work has lasted this long, and only on a terminal.
 QUIET_SECONDS = 2.0
 
-
 wanted: ContextVar[bool | str] = ContextVar("progress", default=False)
 
 

@@ -22,9 +22,7 @@ _TUNING: dict[str, dict[str, Any]] = {
         "xla_cpu_use_fusion_emitters": False,
     },
 }
-
-
-# These two shorten compilation, but make scatters and long elementwise chains up to three times slower.
+# These two shorten compilation, but make scatters and long elementwise chains several times slower.
 _HASTY = ("xla_backend_optimization_level", "xla_cpu_use_fusion_emitters")
 
 
