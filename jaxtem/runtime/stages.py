@@ -1,7 +1,9 @@
 """Stages: the only place where kernels are compiled and where arrays cross between NumPy and JAX."""
 
 import functools
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -41,6 +43,20 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
+def _compiling_once(function: Callable) -> Callable:
+    """Threads that reach a new shape together would each compile it. Here the others wait for the first."""
+    seen, lock = set(), threading.Lock()
+
+    def call(*args: Any) -> Any:
+        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(args))
+        with nullcontext() if shapes in seen else lock:
+            result = function(*args)
+        seen.add(shapes)
+        return result
+
+    return call
+
+
 # Bounded, because each of a user's designs is a static argument.
 @functools.lru_cache(maxsize=512)
 def _compiled(stage: "Stage", static: tuple, structure: Any = None, axes: tuple | None = None) -> Callable:
@@ -54,7 +70,7 @@ def _compiled(stage: "Stage", static: tuple, structure: Any = None, axes: tuple 
 
     options = {name: value for name, value in _compiler_options().items() if not (stage.thorough and name in _HASTY)}
     if axes is None:
-        return jax.jit(one, compiler_options=options)
+        return _compiling_once(jax.jit(one, compiler_options=options))
     many = jax.shard_map(
         jax.vmap(lambda *leaves: one(*jax.tree.unflatten(structure, leaves)), axes),
         mesh=Mesh(np.array(jax.local_devices()), ("lane",)),
