@@ -42,6 +42,14 @@ class Task:
         arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
+    def thinned(self, most: int) -> "Task":
+        """With weight on no more than ``most`` rows, drawn at random."""
+        rows = np.flatnonzero(self.weights)
+        if len(rows) <= most:
+            return self
+        chosen = self.rng("thinning").choice(rows, most, replace=False)
+        return self.but(weights=self.weights * np.bincount(chosen, minlength=len(self.weights)))
+
     def residual(self, predictions: np.ndarray) -> np.ndarray:
         return self.target - np.einsum("ij,ij->i", self.multipliers, predictions)
 

@@ -77,18 +77,9 @@ def _find_products(table: Table, task: Task) -> Products | None:
     return Products(encoder, chosen, centres[chosen]) if len(chosen) else None
 
 
-def thinned(task: Task) -> Task:
-    """With weight on no more than ``MOST_ROWS`` rows."""
-    rows = np.flatnonzero(task.weights)
-    if len(rows) <= MOST_ROWS:
-        return task
-    chosen = task.rng("thinning").choice(rows, MOST_ROWS, replace=False)
-    return task.but(weights=task.weights * np.bincount(chosen, minlength=len(task.weights)))
-
-
 def boost(table: Table, task: Task) -> Fit | None:
     """Boost what an additive fit left, or return None if nothing is left that trees would find."""
-    task = thinned(task)
+    task = task.thinned(MOST_ROWS)
     rows = np.flatnonzero(task.weights)
     if (products := _find_products(Table(table.values[rows], table.levels), task.take(rows))) is None:
         return None
@@ -99,5 +90,6 @@ def boost(table: Table, task: Task) -> Fit | None:
 def resample(table: Table, task: Task, fit: Fit) -> list[Interactions]:
     products = fit.model.products
     return [
-        Interactions(products, trees) for trees in BOOSTER.resample(products.table(table), thinned(task), fit.tuned)
+        Interactions(products, trees)
+        for trees in BOOSTER.resample(products.table(table), task.thinned(MOST_ROWS), fit.tuned)
     ]

@@ -21,6 +21,8 @@ from .interactions import Interactions, boost
 PILOT_UPDATES, ROBUST_UPDATES = 10, 12
 # The index is refitted when the link leaves no more than this share of the held-out loss.
 LINK_GAIN, LINK_STEPS = 0.95, 4
+# The pooled main effect only removes noise, and from this many rows its own error adds under a thousandth to that.
+MOST_POOLED_ROWS = 250_000
 
 LossChooser = Callable[[np.ndarray], str]
 
@@ -80,6 +82,7 @@ def foreign(regressor: Any, study: Study, table: Table, task: Task, choose: Loss
 
 def pooled(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
     """One main effect for all arms, which differ by constants. It is blind to modifiers, as their tests require."""
+    task = task.thinned(MOST_POOLED_ROWS)
     smoother = Smoother(table, smooth_columns(table, task), task, 128, most=20, controls=study.received[:, 1:])
 
     def additive(task: Task, updates: int) -> np.ndarray:

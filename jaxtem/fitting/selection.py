@@ -35,7 +35,7 @@ def _noise_weights(task: Task) -> np.ndarray:
 def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int, height: int) -> Iterator[tuple]:
     """The residual and its wild-bootstrap copies, with their null variances, in as few batches as memory allows."""
     n, rng, shares = len(residual), task.rng("multipliers"), _noise_weights(task)
-    batches = -(-(draws + 1) // (8 * memory.chunk_rows(n)))
+    batches = -(-(draws + 1) // (12 * memory.chunk_rows(n)))
     size = -(-(draws + 1) // batches)
     probes, pieces = memory.aligned((height, size)), memory.cached_rows(n, size)
     for batch in range(batches):

@@ -17,6 +17,8 @@ _absorb = stages.Stage(ridge.absorb)
 
 NEWTON_STEPS = {"squared": 1, "huber": 2, "lad": 10}
 WIDTH_GRAIN = 128
+# Rows are dealt to chunks in runs, so that gathering a chunk does not miss the cache at every value.
+RUN = 16
 
 
 class Smoothed(NamedTuple):
@@ -86,10 +88,11 @@ class Smoother:
         members = [rows[task.folds[rows] == fold] for fold in range(task.n_folds)]
         longest = max(map(len, members))
         chunks = -(-longest * task.n_folds // memory.chunk_rows(self._width))
-        height = -(-longest // chunks)
+        owner = np.arange(longest) // RUN % chunks
+        height = np.count_nonzero(owner == 0)
         height = memory.bucket(height) if self._compiled else height
-        dealt = [[memory.pad(each[chunk::chunks], height, value=-1) for each in members] for chunk in range(chunks)]
-        return np.array(dealt)
+        dealt = [[each[owner[: len(each)] == chunk] for each in members] for chunk in range(chunks)]
+        return np.array([[memory.pad(each, height, value=-1) for each in folds] for folds in dealt])
 
     def _design(self, positions: np.ndarray) -> np.ndarray:
         design, m = memory.aligned((positions.size, self._width)), self._task.multipliers.shape[1]

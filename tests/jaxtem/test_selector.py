@@ -5,6 +5,7 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, designs, diagnostics
+from jaxtem.fitting import outcome
 
 PAPER = {"selection": "cv", "loss": "squared", "df": 3, "main_effect": None, "assignment": "randomized"}
 
@@ -130,3 +131,13 @@ def test_later_changes_to_the_data_or_options_do_not_reach_a_fitted_model():
     model, twin = ModifierSelector().fit(values, y, treatment=arm), ModifierSelector().fit(X, y, treatment=arm)
     values[:] = 0
     pd.testing.assert_frame_equal(model.set_params(lambdas=3).path_, twin.path_)
+
+
+def test_a_main_effect_from_a_sample_of_the_rows_serves_them_all(monkeypatch):
+    X, y, arm, effect = trial(n=4000)
+    whole = ModifierSelector().fit(X, y, treatment=arm)
+    monkeypatch.setattr(outcome, "MOST_POOLED_ROWS", 1000)
+    sampled = ModifierSelector().fit(X, y, treatment=arm)
+    assert sampled.selected_ == ["a", "b"] and mse(sampled.predict(X), effect) < 0.02
+    ratio = sampled.average_effects().loc[1, "se"] / whole.average_effects().loc[1, "se"]
+    assert ratio != 1 and ratio == pytest.approx(1, abs=0.03)
