@@ -110,7 +110,7 @@ def measure(job: str, name: str, folder: str | None) -> dict:
 def grown(estimator: str, n: int, p: int) -> dict:
     X, y, keywords = synthetic(n, p)
     fit = fitting(getattr(jaxtem, estimator)())(X, y, keywords)
-    return {"s": warm(fit, budget=0) if n < 10**6 else seconds(fit), "peak GB": peak_gb()}
+    return {"s": warm(fit, budget=8) if n < 10**6 else seconds(fit), "peak GB": peak_gb()}
 
 
 def many_sizes(estimator: str) -> dict:

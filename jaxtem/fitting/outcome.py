@@ -21,8 +21,8 @@ from .interactions import Interactions, boost
 PILOT_UPDATES, ROBUST_UPDATES = 10, 12
 # The index is refitted when the link leaves no more than this share of the held-out loss.
 LINK_GAIN, LINK_STEPS = 0.95, 4
-# The pooled main effect only removes noise, and from this many rows its own error adds under a thousandth to that.
-MOST_POOLED_ROWS = 250_000
+# The pooled main effect only removes noise, and from this many rows its own error adds about a thousandth to that.
+MOST_POOLED_ROWS = 100_000
 
 LossChooser = Callable[[np.ndarray], str]
 
