@@ -89,7 +89,7 @@ class Smoother:
         longest = max(map(len, members))
         chunks = -(-longest * task.n_folds // memory.chunk_rows(self._width))
         owner = np.arange(longest) // RUN % chunks
-        height = np.count_nonzero(owner == 0)
+        height = int(np.count_nonzero(owner == 0))
         height = memory.bucket(height) if self._compiled else height
         dealt = [[each[owner[: len(each)] == chunk] for each in members] for chunk in range(chunks)]
         return np.array([[memory.pad(each, height, value=-1) for each in folds] for folds in dealt])
