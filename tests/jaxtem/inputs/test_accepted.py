@@ -202,3 +202,12 @@ def test_several_columns_of_subgroups_are_crossed():
         result = model.average_effects(by=by)
         assert result.index.names == ["old", "sex", "arm"]
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("by", ["site", ["site", "old"]])
+def test_a_missing_value_is_a_subgroup(by):
+    frame = X.assign(old=X.a > 0, site=pd.Series(np.where(X.d > 0, "north", "south")).where(X.e > -0.5))
+    model = jaxtem.ModifierSelector().fit(frame, Y, treatment=ARM)
+    result = model.average_effects(by=by)
+    np.testing.assert_array_equal(result, model.average_effects(by=frame.fillna({"site": "unknown"})[by]))
+    assert pd.isna(result.index[-1][0])
