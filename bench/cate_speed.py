@@ -10,9 +10,10 @@ from peers import PEERS
 
 import jaxtem
 from jaxtem.designs import outliers
-from jaxtem.inputs.covariates import Table
+from jaxtem.kernels.design import Design
 from jaxtem.learners import Boosting
 from jaxtem.runtime import lanes
+from jaxtem.study.covariates import Table
 from jaxtem.task import Task
 
 PATIENCE = 3
@@ -51,7 +52,7 @@ def boosting_beside_lightgbm(n: int) -> dict:
         data.effect + np.random.default_rng(0).standard_t(3, n),
         (1000, 10) if n <= 5000 else (200, 6),
     )
-    task = Task(target, np.ones((n, 1)), np.ones(n), "lad", np.arange(n) % 5, None, 0)
+    task = Task(target, np.ones((n, 1)), np.ones(n), "lad", np.arange(n) % 5, 5, Design(), 0)
     weights, table, models = task.bootstrap_weights(count), Table(data.X.astype(float), np.zeros(10, int)), {}
 
     def ours():

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import designs, learners
-from .cate import RobustCATE
+from .estimators.cate import RobustCATE
+from .estimators.owl import OutcomeWeightedRule
+from .estimators.selector import ModifierSelector
 from .evaluation import Evaluation, evaluate
-from .inputs.columns import Columns
 from .loading import load
-from .owl import OutcomeWeightedRule
 from .screening import screen
-from .selector import ModifierSelector
-from .simulation import selection_rates, simulate, summarize
+from .simulation.runs import selection_rates, simulate, summarize
+from .study.columns import Columns
 
 if TYPE_CHECKING:
     from . import plots

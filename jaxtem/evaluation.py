@@ -10,18 +10,18 @@ import sklearn
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
-from .estimator import EffectEstimator
-from .fitted import FittedEstimator
-from .fitting import ranking
-from .fitting.averages import Means, aipw_scores
-from .fitting.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
-from .inputs import options
-from .inputs.messages import held_warnings, warn
-from .inputs.study import Study, read_study, usable_columns
-from .inputs.vectors import LEAST_ARM_SIZE
-from .report import Summary, number
+from .estimators.effect import EffectEstimator
+from .estimators.fitted import FittedEstimator
+from .recipes.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
+from .reports import ranking
+from .reports.averages import Means, aipw_scores
+from .reports.layout import Summary, number
+from .reports.summary import describe, study_sections
 from .runtime import lanes
-from .summary import describe, study_sections
+from .study import options
+from .study.messages import held_warnings, warn
+from .study.reading import Study, read_study, usable_columns
+from .study.vectors import LEAST_ARM_SIZE
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,17 +3,11 @@
 import os
 from typing import Any
 
-from . import learners, storage
-from .cate import RobustCATE
-from .estimator import Effect
-from .fitted import Frame
-from .fitting.averages import Means
-from .fitting.blend import Blend, BlendBand
-from .fitting.interactions import Interactions, Products
-from .fitting.outcome import ArmModels
-from .fitting.penalised import PathRecord
-from .inputs.arms import Arms
-from .inputs.covariates import Schema
+from . import learners
+from .estimators.cate import RobustCATE
+from .estimators.effect import Effect
+from .estimators.owl import Machine, OutcomeWeightedRule
+from .estimators.selector import ModifierSelector
 from .learners.bands import Resampled
 from .learners.bases import Basis
 from .learners.boosting import Binning, Boosted
@@ -21,9 +15,16 @@ from .learners.curves import Curves
 from .learners.features import Features
 from .learners.forest import Forests
 from .learners.network import Networks
-from .owl import Machine, OutcomeWeightedRule
-from .selector import ModifierSelector
-from .summary import Facts
+from .recipes.blend import Blend, BlendBand
+from .recipes.interactions import Interactions, Products
+from .recipes.outcome import ArmModels
+from .recipes.penalised import PathRecord
+from .reports.averages import Means
+from .reports.summary import Facts
+from .storage import archive as storage
+from .study.arms import Arms
+from .study.covariates import Schema
+from .study.new_rows import Frame
 
 _CLASSES = (
     *(ModifierSelector, RobustCATE, OutcomeWeightedRule),

@@ -8,11 +8,11 @@ import pandas as pd
 from .blocks.candidates import Candidates
 from .blocks.projection import Projection
 from .blocks.search import Evidence
-from .fitting.nuisances import Recipe, fit_nuisances
-from .inputs import options
-from .inputs.study import read_study
 from .kernels import scores
+from .recipes.nuisances import Recipe, fit_nuisances
 from .runtime import lanes, memory
+from .study import options
+from .study.reading import read_study
 from .task import Task
 
 

@@ -1,14 +1,18 @@
 """The one objective that every method becomes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from .kernels import losses
+from .kernels.arrays import Array, namespace
+from .kernels.design import Design
 from .sampling import generator
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Task:
     """Minimise ``sum_i weights_i * M(target_i - multipliers_i . f(x_i))``. Learners see nothing else of a method.
@@ -16,31 +20,40 @@ class Task:
     The target is on a standardised scale. A row of weight zero is predicted but not fitted.
     """
 
-    target: np.ndarray
-    multipliers: np.ndarray
-    weights: np.ndarray
-    loss: str
-    folds: np.ndarray
-    clusters: np.ndarray | None
-    seed: int
-    joint: bool = False
+    target: Array
+    multipliers: Array
+    weights: Array
+    loss: str = field(metadata={"static": True})
+    folds: Array
+    n_folds: int = field(metadata={"static": True})
+    design: Design
+    seed: int = field(metadata={"static": True})
+    robust: Array = True
+    """Whether ``loss`` applies, or squared loss does. Under ``jit`` this is how the data choose between the two."""
+    joint: bool = field(default=False, metadata={"static": True})
     """Whether the first multiplier is a column of ones that carries a main effect, as in Q-learning."""
 
     @property
-    def n_folds(self) -> int:
-        return int(self.folds.max()) + 1
+    def threshold(self) -> Array:
+        """Huber's threshold for Newton steps, in robust standard deviations. It is infinite for squared loss."""
+        xp = namespace(self.target, self.robust)
+        return xp.where(self.robust, xp.float32(losses.LOSSES[self.loss].newton_threshold), xp.float32(np.inf))
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        return None if self.design.units is None else self.design.units.code
 
     @property
     def spread(self) -> np.ndarray:
         """Each row's squared multipliers: how much its noise matters."""
-        return np.einsum("ij,ij->i", self.multipliers, self.multipliers)
+        return namespace(self.multipliers).einsum("ij,ij->i", self.multipliers, self.multipliers)
 
     def but(self, **changes: Any) -> "Task":
         return replace(self, **changes)
 
     def take(self, rows: np.ndarray) -> "Task":
-        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)
+        arrays = {name: getattr(self, name)[rows] for name in ("target", "multipliers", "weights", "folds")}
+        return replace(self, design=self.design.take(rows), **arrays)
 
     def thinned(self, most: int) -> "Task":
         """With weight on no more than ``most`` rows, drawn at random."""
@@ -51,7 +64,7 @@ class Task:
         return self.but(weights=self.weights * np.bincount(chosen, minlength=len(self.weights)))
 
     def residual(self, predictions: np.ndarray) -> np.ndarray:
-        return self.target - np.einsum("ij,ij->i", self.multipliers, predictions)
+        return self.target - namespace(self.target).einsum("ij,ij->i", self.multipliers, predictions)
 
     def after(self, predictions: np.ndarray) -> "Task":
         """What is left for a second learner."""
@@ -66,12 +79,12 @@ class Task:
         return self.weights * ~held_out, self.weights * held_out
 
     def bootstrap_weights(self, count: int) -> np.ndarray:
-        """(resample, row) weights, with clusters drawn whole."""
-        units = np.arange(len(self.target)) if self.clusters is None else self.clusters
-        size, rng = units.max() + 1, self.rng("bootstrap")
-        return np.array(
-            [self.weights * np.bincount(rng.integers(size, size=size), minlength=size)[units] for _ in range(count)]
+        """(resample, row) weights, with the design's units drawn whole."""
+        size, rng = self.design.count(len(self.target)), self.rng("bootstrap")
+        counts = np.array(
+            [np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(count)], np.float32
         )
+        return self.weights * self.design.to_rows(namespace(self.design).asarray(counts.T)).T
 
     def constant(self) -> np.ndarray:
         """The best constant f, by reweighted least squares."""

@@ -1,37 +1,128 @@
-"""What lets one kernel run both under ``jit`` and on NumPy arrays too small to repay compilation."""
+"""Control flow and indexing that work alike under ``jit`` and on NumPy arrays too few to repay compilation.
+
+A kernel takes its namespace from its arguments, and its loops from here. No other module asks which kind it has.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+import scipy.special
 from jax import lax
+from scipy import sparse
 
 # Kernels get tracers under jit and NumPy arrays from the host, and no static type covers both.
 Array: TypeAlias = Any
 
 
-def _on_host(arrays: tuple) -> bool:
-    return isinstance(arrays[0], np.ndarray | np.generic)
+def _on_host(*trees: Any) -> bool:
+    return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
 
 
-def repeat(count: Any, step: Callable[[Any, tuple], tuple], state: tuple) -> tuple:
+def namespace(*trees: Any) -> Any:
+    """``jax.numpy`` if any array among the arguments is JAX's, and otherwise ``numpy``."""
+    return np if _on_host(trees) else jnp
+
+
+def linalg(matrix: Array) -> Any:
+    """SciPy's factorisations, or JAX's, which have the same signatures."""
+    return scipy.linalg if _on_host(matrix) else jax.scipy.linalg
+
+
+def special(values: Array) -> Any:
+    """SciPy's special functions, or JAX's."""
+    return scipy.special if _on_host(values) else jax.scipy.special
+
+
+def repeat(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
     """``state = step(index, state)``, ``count`` times."""
-    if not _on_host(state):
+    if not _on_host(count, state):
         return lax.fori_loop(0, count, step, state)
     for index in range(count):
         state = step(index, state)
     return state
 
 
-def in_turn(function: Callable[[tuple], Any], stacks: tuple) -> Any:
+def as_long_as(unfinished: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+    """``state = step(state)``, while ``unfinished(state)``."""
+    if not _on_host(state):
+        return lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
+
+
+def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """The result of one of two functions, which return arrays of the same shapes."""
+    if not _on_host(condition):
+        return lax.cond(condition, then, otherwise)
+    return then() if condition else otherwise()
+
+
+def in_turn(function: Callable[[Any], Any], stacks: Any) -> Any:
     """The stacked results of ``function`` on each slice of ``stacks``, one slice at a time."""
     if not _on_host(stacks):
         return lax.map(function, stacks)
-    return jax.tree.map(lambda *parts: np.stack(parts), *map(function, zip(*stacks, strict=True)))
+    leaves, structure = jax.tree.flatten(stacks)
+    results = (function(structure.unflatten(slices)) for slices in zip(*leaves, strict=True))
+    return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-def linalg(matrix: Array) -> Any:
-    """SciPy's factorisations, or JAX's, which have the same signatures."""
-    return scipy.linalg if _on_host((matrix,)) else jax.scipy.linalg
+def put(array: Array, index: Any, values: Array) -> Array:
+    """A copy of ``array`` with ``values`` at ``index``."""
+    if not _on_host(array, index, values):
+        return jnp.asarray(array).at[index].set(values)
+    array = array.copy()
+    array[index] = values
+    return array
+
+
+def largest(values: Array, count: int) -> Array:
+    """The positions of the ``count`` largest values of a vector, largest first."""
+    return np.argsort(-values, kind="stable")[:count] if _on_host(values) else lax.top_k(values, count)[1]
+
+
+def _each_matrix(function: Callable, *stacks: Array) -> Any:
+    """On a CPU, jaxlib hangs if every core is inside a batched LAPACK call, so matrices go one at a time there."""
+    batch = stacks[0].shape[:-2]
+
+    def one_by_one(*stacks: Array) -> Any:
+        flat = tuple(stack.reshape(-1, *stack.shape[-2:]) for stack in stacks)
+        results = lax.map(lambda each: jax.custom_batching.sequential_vmap(function)(*each), flat)
+        return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
+
+    return lax.platform_dependent(*stacks, cpu=one_by_one, default=function)
+
+
+def eigh(stack: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues and the eigenvectors of symmetric matrices."""
+    if _on_host(stack):
+        return np.linalg.eigh(stack)
+    return _each_matrix(lambda matrices: tuple(jnp.linalg.eigh(matrices)), stack)
+
+
+def solve(stack: Array, right: Array) -> Array:
+    """``inverse(stack) @ right`` for stacks of matrices with the same leading axes."""
+    return np.linalg.solve(stack, right) if _on_host(stack, right) else _each_matrix(jnp.linalg.solve, stack, right)
+
+
+def adding(codes: Array, size: int) -> Callable[[Array], Array]:
+    """A function that sums the rows of an array into ``size`` bins.
+
+    ``codes`` gives each row's bin. If it has two axes, (copy, row), each row is added to several bins.
+    """
+    codes = codes.reshape(-1, codes.shape[-1])
+    copies, rows = codes.shape
+    if _on_host(codes):
+        starts = np.arange(0, codes.size + 1, copies)
+        matrix = sparse.csc_array((np.ones(codes.size, np.float32), codes.T.ravel(), starts), (size, rows))
+
+    def add(values: Array) -> Array:
+        if _on_host(codes, values):
+            return (matrix @ values.reshape(rows, -1)).reshape(size, *values.shape[1:])
+        return jnp.zeros((size, *values.shape[1:]), values.dtype).at[codes].add(values[None])
+
+    return add

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import jaxtem
-from jaxtem.inputs.columns import Part
+from jaxtem.study.columns import Part
 
 if __name__ == "__main__":
     if sys.argv[2:]:

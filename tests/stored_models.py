@@ -6,7 +6,8 @@ import numpy as np
 from studies import trial
 
 import jaxtem
-from jaxtem import learners, storage
+from jaxtem import learners
+from jaxtem.storage import archive as storage
 
 FOLDER = Path(__file__).parent / "models"
 MODELS = {

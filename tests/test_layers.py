@@ -5,8 +5,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # Lowest first, as in docs/architecture.md. Any other module is a public call, and lies below the plots.
-LAYERS = ["kernels", "runtime", "sampling task inputs", "blocks", "learners", "fitting"]
-LAYERS += ["storage report fitted summary estimator", "", "diagnostics plots"]
+LAYERS = ["kernels", "runtime", "sampling task study", "blocks", "learners", "recipes"]
+LAYERS += ["storage reports", "estimators", "", "plots"]
 
 
 def imports():

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.covariates import Covariates
 from ..kernels import basis as kernel
 from ..runtime import hosts, lanes, memory
 from ..runtime.stages import Stage, on_host, resident
+from ..study.covariates import Covariates
 
 _quantiles, _unit_scale = Stage(kernel.quantiles), Stage(kernel.unit_scale, stay=True)
 _over_slices = Stage(kernel.over_slices)

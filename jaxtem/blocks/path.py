@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..inputs.messages import warn
 from ..kernels import losses
 from ..kernels.path import Settings
 from ..runtime import memory, progress
+from ..study.messages import warn
 from ..task import Task
 from .dictionary import Dictionary, Held
 from .projection import Projection, fixed_columns

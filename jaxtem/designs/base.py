@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ..inputs import frames, options
 from ..runtime.stages import Stage
 from ..sampling import generator
+from ..study import frames, options
 
 
 @dataclass(frozen=True, eq=False)

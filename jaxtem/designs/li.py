@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from ..inputs import options
+from ..study import options
 from .base import Design, unit_noise
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..inputs import options
+from ..study import options
 from .base import Design, unit_noise
 
 

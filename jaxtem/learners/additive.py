@@ -9,10 +9,10 @@ from ..blocks import path
 from ..blocks.candidates import Block, Candidates
 from ..blocks.dictionary import Held
 from ..blocks.search import Search, tamed
-from ..inputs import options
-from ..inputs.covariates import Covariates, Table
 from ..kernels.basis import interact
 from ..kernels.penalties import PENALTIES
+from ..study import options
+from ..study.covariates import Covariates, Table
 from ..task import Task
 from . import bases
 from .base import Fit, Learner

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from ..inputs.covariates import Table
+from ..study.covariates import Table
 from ..task import Task
 from .additive import Additive
 from .base import Fit, Model

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..inputs import options
-from ..inputs.covariates import Table
+from ..study import options
+from ..study.covariates import Table
 from ..task import Task
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs import options
-from ..inputs.covariates import Table
 from ..kernels import boosting as kernel
 from ..kernels import losses
 from ..runtime import memory, progress
 from ..runtime.stages import Stage, by_row_tiles, resident
+from ..study import options
+from ..study.covariates import Table
 from ..task import Task, robust_scale
 from .bands import Resampled, resampled
 from .base import Fit, Learner

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.covariates import Table
 from ..runtime import memory
+from ..study.covariates import Table
 
 
 @dataclass(frozen=True, eq=False)

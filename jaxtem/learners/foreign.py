@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from ..inputs.covariates import Table
 from ..runtime import lanes
+from ..study.covariates import Table
 from ..task import Task
 from .bands import Resampled, resampled
 from .base import Fit, Learner

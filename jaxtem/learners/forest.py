@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import options
-from ..inputs.covariates import Table
 from ..kernels import forest as kernel
 from ..kernels.contrasts import combine
 from ..runtime import lanes, memory
 from ..runtime.stages import Stage, by_row_tiles
+from ..study import options
+from ..study.covariates import Table
 from ..task import Task
 from .bands import Resampled, resampled
 from .base import Fit, Learner

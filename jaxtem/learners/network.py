@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..inputs import options
-from ..inputs.covariates import Table
 from ..kernels import losses
 from ..kernels import network as kernel
 from ..runtime import memory, progress
 from ..runtime.stages import Stage, by_row_tiles, resident
+from ..study import options
+from ..study.covariates import Table
 from ..task import Task
 from .bands import Resampled, resampled
 from .base import Fit, Learner

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs.covariates import Table
 from ..kernels import losses, ridge
 from ..runtime import lanes, memory, progress, stages
 from ..sampling import group_sums
+from ..study.covariates import Table
 from ..task import Task
 from . import bases
 from .curves import Curves, design_rows, row_spans

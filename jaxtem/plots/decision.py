@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..evaluation import Evaluation
-from ..inputs import options
+from ..study import options
 from . import style
 
 

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .. import diagnostics
-from ..estimator import EffectEstimator
-from ..inputs import options
-from ..selector import ModifierSelector
-from . import style
+from ..estimators.effect import EffectEstimator
+from ..estimators.selector import ModifierSelector
+from ..study import options
+from . import diagnostics, style
 
 # More points than this hide the curves and bloat a vector file.
 MOST_POINTS = 3000

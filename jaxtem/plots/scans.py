@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import betaincinv
 
-from ..inputs import options
+from ..study import options
 from . import style
 
 # The strongest covariates are all drawn. The rest form a solid mass, which a sample draws as well.

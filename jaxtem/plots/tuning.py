@@ -2,9 +2,8 @@
 
 from matplotlib.axes import Axes
 
-from .. import diagnostics
-from ..selector import ModifierSelector
-from . import style
+from ..estimators.selector import ModifierSelector
+from . import diagnostics, style
 
 MOST_NAMED = 7
 

@@ -4,8 +4,9 @@ import pytest
 from studies import mse, trial
 
 import jaxtem
-from jaxtem import ModifierSelector, designs, diagnostics
-from jaxtem.fitting import outcome
+from jaxtem import ModifierSelector, designs
+from jaxtem.plots import diagnostics
+from jaxtem.recipes import outcome
 
 PAPER = {"selection": "cv", "loss": "squared", "df": 3, "main_effect": None, "assignment": "randomized"}
 

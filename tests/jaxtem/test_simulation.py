@@ -10,7 +10,7 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, designs, simulate
-from jaxtem.replicates import TEST_SEED_OFFSET
+from jaxtem.simulation.replicates import TEST_SEED_OFFSET
 
 SMALL = designs.three_modifiers(400, 10)
 

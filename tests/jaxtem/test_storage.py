@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from stored_models import FOLDER, MODELS, answers, data, fitted
 
 import jaxtem
-from jaxtem import storage
+from jaxtem.storage import archive as storage
 
 
 def test_every_loaded_model_gives_identical_answers_in_a_fresh_process(tmp_path, python):

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxtem
 from jaxtem.blocks import dictionary, path
 from jaxtem.blocks.candidates import Block
+from jaxtem.kernels.design import Design
 from jaxtem.runtime import memory
 from jaxtem.task import Task
 
@@ -42,7 +43,9 @@ def optimum(y, shares, contrasts, blocks, levels, loss, threshold=None):
 
 def solver(loss, lane_weights=None, weights=None, **options):
     _, y, _, shares, contrasts, blocks = study()
-    task = Task(y, contrasts, (shares if weights is None else weights) * len(y), loss, np.arange(len(y)) % 3, None, 0)
+    task = Task(
+        y, contrasts, (shares if weights is None else weights) * len(y), loss, np.arange(len(y)) % 3, 3, Design(), 0
+    )
     held = dictionary.Held([Block(np.float32(block.T), np.eye(6)) for block in blocks])
     lanes = np.zeros((0, len(y))) if lane_weights is None else lane_weights
     return path.Path(held, task, path.PathOptions(**options), NONE, lanes)
@@ -87,7 +90,7 @@ def test_scad_and_mcp_are_three_reweighted_lasso_steps(penalty, start, end):
 def test_a_fold_in_a_lane_equals_that_fold_alone():
     _, y, _, shares, contrasts, blocks = study()
     options, training = {"lambdas": np.array([0.2, 0.1]), "tol": 1e-5}, shares * (np.arange(len(y)) % 3 > 0)
-    task = Task(y, contrasts, shares * len(y), "squared", np.arange(len(y)) % 3, None, 0)
+    task = Task(y, contrasts, shares * len(y), "squared", np.arange(len(y)) % 3, 3, Design(), 0)
     held = dictionary.Held([Block(np.float32(block.T), np.eye(6)) for block in blocks])
     together = path.cross_validated(held, task, path.PathOptions(**options), NONE).walk()[-1]
     alone = solver("squared", weights=training, **options).walk()[-1]

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from studies import mse, trial
 
-from jaxtem.inputs.covariates import Table
 from jaxtem.learners.smoother import Smoother
 from jaxtem.runtime import lanes, memory
+from jaxtem.study.covariates import Table
+from jaxtem.study.design import read_design
 from jaxtem.task import Task
 
 
@@ -12,7 +13,9 @@ def fit(loss="squared", clusters=None, copies=1):
     X, _, _, effect = trial(n=2000 // copies)
     y = effect + np.random.default_rng(1).normal(size=len(X))
     values, y, effect = (np.repeat(each, copies, axis=0) for each in (X.to_numpy(), y, effect))
-    task = Task(y, np.ones((2000, 1)), np.ones(2000), loss, np.arange(2000) // copies % 5, clusters, 0)
+    task = Task(
+        y, np.ones((2000, 1)), np.ones(2000), loss, np.arange(2000) // copies % 5, 5, read_design(y, None, clusters), 0
+    )
     smoother = Smoother(Table(values, np.zeros(5, int)), np.arange(5), task, 128)
     return smoother, smoother.fit(task, 15, covariance=True), task, values, effect
 

@@ -1,11 +1,12 @@
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
-from jaxtem.inputs.covariates import Table
 from jaxtem.kernels import boosting as kernel
+from jaxtem.kernels.design import Design
 from jaxtem.learners import Boosting
 from jaxtem.learners.features import Features
 from jaxtem.learners.forest import Forests, _flatten
+from jaxtem.study.covariates import Table
 from jaxtem.task import Task
 
 RNG = np.random.default_rng(0)
@@ -15,7 +16,7 @@ TABLE = Table(VALUES, np.zeros(4, int))
 
 
 def test_boosting_grows_scikit_learns_trees():
-    task = Task(Y, np.ones((400, 1)), np.ones(400), "squared", np.arange(400) % 5, None, 0)
+    task = Task(Y, np.ones((400, 1)), np.ones(400), "squared", np.arange(400) % 5, 5, Design(), 0)
     ours = Boosting(rounds=4, depth=2, row_share=1, column_share=1, min_leaf=1).fit(TABLE, task).model.predict(VALUES)
     theirs = GradientBoostingRegressor(n_estimators=4, max_depth=2).fit(VALUES, Y).predict(VALUES)
     assert np.sqrt(np.mean((ours[:, 0] - theirs) ** 2)) < 0.002 * Y.std()

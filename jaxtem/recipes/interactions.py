@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from ..inputs.covariates import Table
 from ..kernels import losses
 from ..learners.base import Fit
 from ..learners.boosting import Boosted, Boosting
 from ..learners.features import Features
 from ..runtime import memory
+from ..study.covariates import Table
 from ..task import Task
 
 BOOSTER = Boosting(depth=3, rate=0.15, max_rounds=400, resamples=16)

@@ -2,30 +2,17 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from . import storage
-from .inputs import options
-from .inputs.arms import Arms
-from .inputs.covariates import Schema
-from .inputs.new_rows import read_rows
-from .inputs.study import KEYWORDS, Study, read_study
-from .runtime import lanes
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """How a model relates to the user's data: its covariates, its arms, and the ``columns`` that it reads."""
-
-    schema: Schema
-    arms: Arms
-    columns: np.ndarray
-    maximize: bool
+from ..runtime import lanes
+from ..storage import archive as storage
+from ..study import options
+from ..study.new_rows import Frame, read_rows
+from ..study.reading import KEYWORDS, Study, read_study
 
 
 class FittedEstimator(BaseEstimator, ABC):

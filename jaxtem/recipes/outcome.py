@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.covariates import Table
-from ..inputs.study import Study
 from ..kernels import losses
 from ..learners.additive import smooth_columns
 from ..learners.curves import Curves
@@ -15,6 +13,8 @@ from ..learners.features import Features
 from ..learners.foreign import fit_copy
 from ..learners.smoother import Smoothed, Smoother
 from ..runtime import lanes
+from ..study.covariates import Table
+from ..study.reading import Study
 from ..task import Task
 from .interactions import Interactions, boost
 

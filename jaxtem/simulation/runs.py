@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 
-from .fitted import FittedEstimator
-from .inputs import options
-from .inputs.messages import some
+from ..estimators.fitted import FittedEstimator
+from ..runtime import hosts, lanes, memory
+from ..sampling import generator
+from ..study import options
+from ..study.messages import some
 from .replicates import MEASURES, TEST_SEED_OFFSET, Experiment
-from .runtime import hosts, lanes, memory
-from .sampling import generator
 
 _LABELS = ("design", "model", "seed", "n", "selected", "converged", "error")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from ..inputs.study import Study
+from ..study.reading import Study
 from .averages import Means
 
 SHARES = np.linspace(0.05, 1, 20)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .estimator import EffectEstimator
-from .kernels.contrasts import coding
-from .learners.curves import z_value
-from .selector import ModifierSelector
+from ..estimators.effect import EffectEstimator
+from ..estimators.selector import ModifierSelector
+from ..kernels.contrasts import coding
+from ..learners.curves import z_value
 
 GRID_POINTS, BACKGROUND_ROWS = 60, 300
 

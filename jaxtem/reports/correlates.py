@@ -5,9 +5,9 @@ import pandas as pd
 
 from ..blocks.candidates import Candidates
 from ..blocks.search import Search
-from ..inputs.covariates import Table
-from ..inputs.study import Study
 from ..learners.curves import Curves
+from ..study.covariates import Table
+from ..study.reading import Study
 
 # The share of a modifier's variance that another covariate must explain, and how many are named.
 CLOSE, MOST_NAMED = 0.5, 3

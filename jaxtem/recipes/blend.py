@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.covariates import Table
 from ..kernels.contrasts import coding, combine
 from ..learners.additive import Additive
 from ..learners.bands import moments
 from ..learners.base import Fit, Learner
 from ..learners.curves import Curves, z_value
+from ..study.covariates import Table
 from ..task import Task
 from .interactions import Interactions, boost, resample
 from .outcome import ArmModels

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .fitted import Frame
-from .fitting.nuisances import Nuisances
-from .inputs.arms import Arms
-from .inputs.messages import some
-from .report import Summary
+from ..recipes.nuisances import Nuisances
+from ..study.arms import Arms
+from ..study.messages import some
+from ..study.new_rows import Frame
+from .layout import Summary
 
 MOST_ROWS = 10
 _ESTIMATES = {

@@ -7,8 +7,8 @@ from sklearn.exceptions import NotFittedError
 from studies import ENTRY_POINTS, trial
 
 import jaxtem
-from jaxtem.inputs import covariates
 from jaxtem.runtime import memory
+from jaxtem.study import covariates
 
 X, Y, ARM, _ = trial()
 N = len(Y)

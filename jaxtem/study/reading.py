@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..kernels.design import Design
 from ..runtime import hosts, memory
 from . import frames, vectors
 from .arms import Arms
 from .covariates import Covariates, read_covariates
+from .design import read_design
 
 KEYWORDS = ("treatment", "adjust", "strata", "propensity", "sample_weight", "groups")
 LEAST_CLUSTERS = 4
@@ -32,6 +34,7 @@ class Study:
     propensity: np.ndarray | None
     weights: np.ndarray
     clusters: np.ndarray | None
+    design: Design
     index: pd.Index
     kept: np.ndarray
     given: vectors.Rows
@@ -140,6 +143,7 @@ def read_study(
         propensity=propensity,
         weights=weights[kept] / weights[kept].mean(),
         clusters=clusters,
+        design=read_design(arm, strata, clusters),
         index=(pd.RangeIndex(rows.count) if rows.index is None else rows.index)[kept],
         kept=kept,
         given=rows,

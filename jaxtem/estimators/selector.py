@@ -6,25 +6,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .blocks.candidates import Candidates
-from .blocks.path import PathOptions
-from .estimator import EffectEstimator, Training
-from .fitting import penalised, selection
-from .fitting.correlates import close_correlates
-from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
-from .inputs import options
-from .inputs.covariates import Table
-from .inputs.messages import some
-from .inputs.study import Study
-from .kernels.backfit import SOLVERS
-from .kernels.contrasts import coding
-from .kernels.penalties import PENALTIES
-from .learners import additive
-from .learners.curves import Curves
-from .learners.smoother import Smoother
-from .runtime import lanes
-from .sampling import deal
-from .task import Task
+from ..blocks.candidates import Candidates
+from ..blocks.path import PathOptions
+from ..kernels.backfit import SOLVERS
+from ..kernels.contrasts import coding
+from ..kernels.penalties import PENALTIES
+from ..learners import additive
+from ..learners.curves import Curves
+from ..learners.smoother import Smoother
+from ..recipes import penalised, selection
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
+from ..reports.correlates import close_correlates
+from ..runtime import lanes
+from ..sampling import deal
+from ..study import options
+from ..study.covariates import Table
+from ..study.messages import some
+from ..study.reading import Study
+from ..task import Task
+from .effect import EffectEstimator, Training
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from .designs import Sample
-from .fitted import FittedEstimator
-from .fitting import nuisances
-from .runtime import lanes, memory
+from ..designs import Sample
+from ..estimators.fitted import FittedEstimator
+from ..recipes import nuisances
+from ..runtime import lanes, memory
 
 MEASURES = ("true_positive_rate", "false_positives", "mse", "mae", "regret")
 # A replicate's test rows are the design's sample at its seed plus this, which no replicate's own seed reaches.

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..blocks.candidates import Candidates
 from ..blocks.search import Evidence, Search, tamed
-from ..inputs.covariates import Covariates, Table
-from ..inputs.study import Study
 from ..learners.additive import few
 from ..sampling import group_sums
+from ..study.covariates import Covariates, Table
+from ..study.reading import Study
 from .propensity import is_unbalanced
 
 NONE = np.zeros(0, int)

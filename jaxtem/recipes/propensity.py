@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import chdtrc, expit, gammaln, logit
 
 from ..blocks.search import Evidence
-from ..inputs.covariates import Table
-from ..inputs.messages import some, warn
-from ..inputs.study import Study
 from ..learners.features import Features
 from ..learners.foreign import fit_copy
 from ..learners.smoother import Smoother
 from ..sampling import group_means
+from ..study.covariates import Table
+from ..study.messages import some, warn
+from ..study.reading import Study
 from ..task import Task
 from .interactions import boost
 

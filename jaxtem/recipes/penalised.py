@@ -8,10 +8,10 @@ import pandas as pd
 from ..blocks import path
 from ..blocks.candidates import Candidates
 from ..blocks.dictionary import dictionary
-from ..inputs.covariates import Table
 from ..kernels.losses import LOSSES
 from ..learners.bases import candidate_basis
 from ..learners.curves import Curves
+from ..study.covariates import Table
 from ..task import Task
 
 # The path's plot shows this many of the covariates that enter first.

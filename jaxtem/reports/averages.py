@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from ..inputs.arms import Arms
-from ..inputs.study import Study
+from ..recipes.nuisances import Nuisances
 from ..sampling import group_sums
-from .nuisances import Nuisances
+from ..study.arms import Arms
+from ..study.reading import Study
 
 
 def aipw_scores(nuisances: Nuisances, means: np.ndarray) -> np.ndarray:

@@ -6,16 +6,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from .fitted import FittedEstimator, Frame
-from .fitting.nuisances import Recipe, fit_nuisances
-from .inputs import options
-from .inputs.covariates import Table
-from .inputs.study import Study
-from .learners.curves import Curves
-from .learners.features import Features
-from .runtime import lanes, memory
+from ..learners.curves import Curves
+from ..learners.features import Features
+from ..recipes.nuisances import Recipe, fit_nuisances
+from ..runtime import lanes, memory
+from ..study import options
+from ..study.covariates import Table
+from ..study.new_rows import Frame
+from ..study.reading import Study
+from ..task import Task
+from .fitted import FittedEstimator
 from .selector import ModifierSelector
-from .task import Task
 
 COSTS, WIDTHS = (0.25, 1.0, 4.0, 16.0), (0.05, 0.25, 1.0)
 # An SVM's time grows with the square of its rows at least.

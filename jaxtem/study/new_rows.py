@@ -1,13 +1,25 @@
 """The rows that a fitted model is asked about, read as its training table was."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from . import frames
+from .arms import Arms
 from .covariates import Covariates, Schema, open_table, refuse_duplicates, unconverted_columns
 from .messages import some, warn
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """How a model relates to the user's data: its covariates, its arms, and the ``columns`` that it reads."""
+
+    schema: Schema
+    arms: Arms
+    columns: np.ndarray
+    maximize: bool
 
 
 def _recode(column: pd.Series, levels: list) -> np.ndarray:

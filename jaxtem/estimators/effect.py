@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
-from .fitted import FittedEstimator, Frame
-from .fitting import averages, importance
-from .fitting.nuisances import Nuisances, Recipe, fit_nuisances
-from .inputs import options
-from .inputs.covariates import Table
-from .inputs.study import KEYWORDS, Study, read_study, read_subgroups
-from .kernels.contrasts import coding, combine
-from .learners.base import Band, Model
-from .report import Summary
-from .runtime import lanes
-from .summary import Facts, describe, model_summary
-from .task import Task
+from ..kernels.contrasts import coding, combine
+from ..learners.base import Band, Model
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
+from ..reports import averages, importance
+from ..reports.layout import Summary
+from ..reports.summary import Facts, describe, model_summary
+from ..runtime import lanes
+from ..study import options
+from ..study.covariates import Table
+from ..study.new_rows import Frame
+from ..study.reading import KEYWORDS, Study, read_study, read_subgroups
+from ..task import Task
+from .fitted import FittedEstimator
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..blocks.candidates import Candidates
-from ..inputs import options
-from ..inputs.covariates import Table
-from ..inputs.study import Study
 from ..kernels import contrasts, losses
 from ..sampling import deal, generator, group_means
+from ..study import options
+from ..study.covariates import Table
+from ..study.reading import Study
 from ..task import Task
 from . import outcome, outliers, propensity
 from .survey import NONE, Survey, survey
@@ -171,7 +171,14 @@ def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.n
     scale = float(np.std(y - centre))
     folds = make_folds(study, recipe.cv, recipe.seed)
     base = Task(
-        (y - centre) / scale, np.ones((len(y), 1)), study.weights, "squared", folds, study.clusters, recipe.seed
+        (y - centre) / scale,
+        np.ones((len(y), 1)),
+        study.weights,
+        "squared",
+        folds,
+        int(folds.max()) + 1,
+        study.design,
+        recipe.seed,
     )
     shares = propensity.arm_shares(study)
     baseline = _stratum_levels(study, base, shares)

@@ -5,17 +5,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from .blocks.candidates import Candidates
-from .blocks.search import Search, tamed
-from .estimator import EffectEstimator, Training
-from .fitting.blend import Auto
-from .fitting.nuisances import METHODS, Nuisances, Recipe, fit_nuisances
-from .inputs import options
-from .inputs.study import Study
-from .learners import Additive, Boosting, Forest, Network
-from .learners.base import Band, Learner
-from .learners.foreign import Foreign
-from .task import Task
+from ..blocks.candidates import Candidates
+from ..blocks.search import Search, tamed
+from ..learners import Additive, Boosting, Forest, Network
+from ..learners.base import Band, Learner
+from ..learners.foreign import Foreign
+from ..recipes.blend import Auto
+from ..recipes.nuisances import METHODS, Nuisances, Recipe, fit_nuisances
+from ..study import options
+from ..study.reading import Study
+from ..task import Task
+from .effect import EffectEstimator, Training
 
 LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest": Forest, "network": Network}
 

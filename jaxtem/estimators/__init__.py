@@ -1,0 +1,1 @@
+"""The public estimators. Each validates its input, calls a recipe and names the results."""

@@ -1,0 +1,1 @@
+"""Many replicates of a design in one call."""
