@@ -1,74 +1,32 @@
-"""Run one host function on many items: replicates, folds, resamples or tiles.
-
-The function is written for one item. On a CPU each core takes an item at a time. On an accelerator, or with
-several devices, a chunk of items advances in lockstep: each waits at its next stage until all have reached one,
-and the calls that match run as the lanes of one batched call.
-"""
+"""A thread map for host loops: over tiles, over runs of rows, and over fits that hold users' own Python."""
 
 import functools
+import math
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import jax
 import psutil
 
-from . import memory, progress
+from . import limits, memory, progress
 from .blas import serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Batch = Callable[[list[tuple]], list]
 
+# Queueing a bounded number of items keeps the futures' memory flat however many there are.
+MOST_QUEUED = 1024
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
-lockstep: ContextVar["Lockstep | None"] = ContextVar("lockstep", default=None)
-
-
-class Lockstep:
-    """The meeting point of a chunk's threads."""
-
-    def __init__(self, members: int) -> None:
-        self._members, self._lock = members, threading.Lock()
-        self._waiting: list[tuple[Hashable, Batch, list[tuple], Future]] = []
-
-    def submit(self, key: Hashable, batch: Batch, calls: list[tuple]) -> list:
-        """Wait for the others, then get this thread's share of ``batch`` over all calls with the same key."""
-        future: Future = Future()
-        with self._lock:
-            self._waiting.append((key, batch, calls, future))
-            self._flush()
-        return future.result()
-
-    def leave(self) -> None:
-        with self._lock:
-            self._members -= 1
-            self._flush()
-
-    def _flush(self) -> None:
-        if len(self._waiting) < self._members:
-            return
-        groups: dict[Hashable, list] = defaultdict(list)
-        for key, *request in self._waiting:
-            groups[key].append(request)
-        self._waiting = []
-        for group in groups.values():
-            try:
-                results = iter(group[0][0]([call for _, calls, _ in group for call in calls]))
-                for _, calls, future in group:
-                    future.set_result([next(results) for _ in calls])
-            except Exception as error:
-                for *_, future in group:
-                    future.set_exception(error)
 
 
 @contextmanager
 def working(show: bool | str = False) -> Iterator[None]:
-    """The setting of a public call. Only the outermost lanes show progress."""
+    """The setting of a public call. Only the outermost loop shows progress."""
     token = progress.wanted.set(show if not inside() else False)
     try:
         with serial_blas:
@@ -83,27 +41,22 @@ def inside() -> bool:
 
 
 def stop_if_cancelled() -> None:
+    """End this thread's item if another has failed, or the user has pressed Ctrl-C."""
     if (event := _cancelled.get()) is not None and event.is_set():
         raise CancelledError
 
 
-def batched() -> bool:
-    """Whether lanes are worth stacking. On one CPU device a lane for each core is faster."""
-    return not memory.on_cpu() or jax.local_device_count() > 1
-
-
 @functools.cache
 def cores() -> int:
+    """How many cores this process may keep busy."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    return math.ceil(min(allowed, limits.core_quota()))
 
 
 def for_tiles(small: bool) -> dict[str, Any]:
-    """How to ``run`` tiles: one for each device in lockstep, or a few apart so that copies overlap with computing."""
-    devices = jax.local_device_count()
-    if small or devices > 1:
-        return {"width": 1 if small else devices, "together": True}
-    return {"width": cores() if memory.on_cpu() else 3, "together": False}
+    """How to ``run`` tiles. An accelerator takes a few at a time, so that copies overlap with computing."""
+    return {"width": 1 if small else cores() if memory.on_cpu() else 3 * jax.local_device_count()}
 
 
 def run(
@@ -114,8 +67,11 @@ def run(
     together: bool | None = None,
     label: str | None = None,
 ) -> list[Result]:
-    """``[function(item) for item in items]`` with at most ``width`` items in flight."""
-    results: list[Any] = []
+    """``[function(item) for item in items]``, with at most ``width`` items in flight and one for each core.
+
+    With several devices, the items take them in turn.
+    """
+    results: list[Result] = []
     with progress.bar(len(items), label) as meter:
         if inside() or min(width, len(items)) <= 1:
             for item in items:
@@ -124,39 +80,23 @@ def run(
                 meter.update()
             return results
 
-        together = batched() if together is None else together
-        cancelled = threading.Event()
+        cancelled, devices = threading.Event(), jax.local_devices()
 
-        def work(item: Item, meeting: Lockstep | None) -> Result:
+        def work(index: int) -> Result:
             _cancelled.set(cancelled)
             progress.wanted.set(False)
-            lockstep.set(meeting)
-            try:
-                stop_if_cancelled()
-                return function(item)
-            finally:
-                if meeting:
-                    meeting.leave()
+            stop_if_cancelled()
+            with jax.default_device(devices[index % len(devices)]) if len(devices) > 1 else nullcontext():
+                return function(items[index])
 
-        # Queueing a bounded chunk keeps the futures' memory flat however many items there are.
-        size = width if together else 1024
-        with ThreadPoolExecutor(width if together else min(width, cores())) as pool:
-            futures: list[Future] = []
-            meeting = None
+        with ThreadPoolExecutor(min(width, max(cores(), len(devices)))) as pool:
             try:
-                for start in range(0, len(items), size):
-                    chunk, futures = items[start : start + size], []
-                    meeting = Lockstep(len(chunk)) if together else None
-                    for item in chunk:
-                        futures.append(pool.submit(copy_context().run, work, item, meeting))
-                    for future in futures:
+                for start in range(0, len(items), MOST_QUEUED):
+                    queued = range(start, min(start + MOST_QUEUED, len(items)))
+                    for future in [pool.submit(copy_context().run, work, index) for index in queued]:
                         results.append(future.result())
                         meter.update()
             except BaseException:
                 cancelled.set()
-                # Items that never started must not be waited for.
-                if meeting:
-                    for _ in chunk[len(futures) :]:
-                        meeting.leave()
                 raise
     return results

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 import psutil
 
+from . import limits
+
 FLOAT = 4
 # On a CPU a slice's basis should stay near the cache; an accelerator wants few, large ones.
 CPU_SLICE_BYTES, CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**20, 2**24, 2**31
@@ -23,15 +25,20 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def free_bytes() -> int:
-    """Memory that kernels may still use."""
+def host_bytes() -> int:
+    """Memory that NumPy arrays may still take."""
+    return int(min(psutil.virtual_memory().available, limits.memory_left()))
+
+
+def device_bytes() -> int:
+    """Memory that compiled code may still take on one device. On a CPU that is the host's."""
     stats = jax.local_devices()[0].memory_stats()
-    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else psutil.virtual_memory().available
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else host_bytes()
 
 
-def require(size: float, what: str, remedy: str) -> None:
+def require(size: float, what: str, remedy: str, *, on_device: bool = False) -> None:
     """Refuse work that cannot fit, before allocating it."""
-    if size > CHUNK_BYTES and size > (free := free_bytes()):
+    if size > CHUNK_BYTES and size > (free := device_bytes() if on_device else host_bytes()):
         raise ValueError(f"{what} needs {size / 1e9:.1f} GB and {free / 1e9:.1f} GB is free. {remedy}")
 
 
@@ -70,9 +77,9 @@ def pad(array: np.ndarray, size: int, axis: int = 0, value: float = 0, dtype: ty
 def tile_shape(rows: int, width: int) -> tuple[int, int]:
     """The most slices in a tile, and covariates in a slice, when each covariate expands to ``width`` columns."""
     column = rows * width * FLOAT
-    require(6 * column, "One covariate's block", "Lower df, or use fewer rows, arms or factor levels.")
+    require(6 * column, "One covariate's block", "Lower df, or use fewer rows, arms or factor levels.", on_device=True)
     if not on_cpu():
-        return 1, bucket(min(ACCELERATOR_TILE_BYTES, free_bytes() // 32) // column // 2 + 1, least=1, steps=1)
+        return 1, bucket(min(ACCELERATOR_TILE_BYTES, device_bytes() // 32) // column // 2 + 1, least=1, steps=1)
     # Tall tiles still take several columns, or every product would be bound by reading its other operand.
     size = max(CPU_SLICE_BYTES // column, min(16, CHUNK_BYTES // column), 1)
     return max(CPU_TILE_BYTES // (size * column), 1), size
@@ -80,7 +87,7 @@ def tile_shape(rows: int, width: int) -> tuple[int, int]:
 
 def cache_bytes() -> int:
     """How much of the expanded design may stay on the device between passes."""
-    return min(CPU_CACHE_BYTES, free_bytes() // 4) if on_cpu() else free_bytes() // 2
+    return min(CPU_CACHE_BYTES, device_bytes() // 4) if on_cpu() else device_bytes() // 2
 
 
 def chunk_rows(width: int) -> int:
@@ -96,7 +103,7 @@ def cached_rows(count: int, width: int) -> list[slice]:
 
 def lanes_that_fit(lane_bytes: float, most: int = 256) -> int:
     """How many lanes may be in flight together."""
-    return int(np.clip(free_bytes() // (4 * max(lane_bytes, 1)), 1, most))
+    return int(np.clip(min(host_bytes(), device_bytes()) // (4 * max(lane_bytes, 1)), 1, most))
 
 
 def fits_in_flight(rows: int, columns: int) -> int:

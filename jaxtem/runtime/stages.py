@@ -1,14 +1,13 @@
-"""Stages: the only place where kernels are compiled and where arrays cross between NumPy and JAX."""
+"""The one place that decides whether a pure function runs on NumPy arrays or compiled, and how it is compiled."""
 
 import functools
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 
 from . import lanes, memory
 
@@ -28,8 +27,24 @@ _TUNING: dict[str, dict[str, Any]] = {
 _HASTY = ("xla_backend_optimization_level", "xla_cpu_use_fusion_emitters")
 
 
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """The JAX settings that the kernels are written for. They hold in this thread alone, so the user's stay."""
+    with (
+        # TF32 products cost the solvers forty times the iterations.
+        jax.default_matmul_precision("highest"),
+        jax.enable_x64(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
+def _known_options() -> dict[str, Any]:
     """XLA's options come and go between releases, and an unknown one is an error. None changes a result."""
     options, identity = dict(_TUNING.get(jax.default_backend(), {})), jax.jit(lambda x: x).lower(np.float32(0))
     while options:
@@ -43,100 +58,79 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
-def _compiling_once(function: Callable) -> Callable:
-    """Threads that reach a new shape together would each compile it. Here the others wait for the first."""
+def compiler_options(thorough: bool) -> dict[str, Any]:
+    """For the outermost ``jit``, since a nested one takes none. ``thorough`` asks for all of XLA's optimisation."""
+    return {name: value for name, value in _known_options().items() if not (thorough and name in _HASTY)}
+
+
+# Bounded, because each of a user's designs is a static argument.
+@functools.lru_cache(maxsize=512)
+def _compiled(function: Callable, static: tuple, thorough: bool) -> Callable:
+    jitted = jax.jit(functools.partial(function, **dict(static)), compiler_options=compiler_options(thorough))
     seen, lock = set(), threading.Lock()
 
-    def call(*args: Any) -> Any:
-        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(args))
-        with nullcontext() if shapes in seen else lock:
-            result = function(*args)
+    def call(*arrays: Any) -> Any:
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
+        # Threads that reach a new shape together would each compile it. Here the others wait for the first.
+        with nullcontext() if shapes in seen else lock, own_settings():
+            result = jitted(*arrays)
         seen.add(shapes)
         return result
 
     return call
 
 
-# Bounded, because each of a user's designs is a static argument.
-@functools.lru_cache(maxsize=512)
-def _compiled(stage: "Stage", static: tuple, structure: Any = None, axes: tuple | None = None) -> Callable:
-    """The jitted kernel; with ``axes``, over flat arguments whose lanes are spread across this host's devices."""
-
-    @functools.wraps(stage.kernel)
-    def one(*args: Any) -> Any:
-        # TF32 products cost the solvers forty times the iterations.
-        with jax.default_matmul_precision("highest"):
-            return stage.kernel(*args, **dict(static))
-
-    options = {name: value for name, value in _compiler_options().items() if not (stage.thorough and name in _HASTY)}
-    if axes is None:
-        return _compiling_once(jax.jit(one, compiler_options=options))
-    many = jax.shard_map(
-        jax.vmap(lambda *leaves: one(*jax.tree.unflatten(structure, leaves)), axes),
-        mesh=Mesh(np.array(jax.local_devices()), ("lane",)),
-        in_specs=tuple(PartitionSpec() if axis is None else PartitionSpec("lane") for axis in axes),
-        out_specs=PartitionSpec("lane"),
-        check_vma=False,
-    )
-    return jax.jit(many, compiler_options=options)
-
-
-def _stacked(stage: "Stage", static: tuple, calls: list[tuple]) -> list:
-    """Run the calls as lanes. An argument that is the same object in every call is not copied."""
-    structure = jax.tree.structure(calls[0])
-    columns = list(zip(*map(jax.tree.leaves, calls), strict=True))
-    shared = [all(leaf is column[0] for leaf in column) for column in columns]
-    shared[-1] &= not all(shared)
-    devices = jax.local_device_count()
-    fitting = memory.lanes_that_fit(8 * sum(column[0].nbytes for column in columns), most=1024)
-    width = devices * memory.bucket(-(-min(len(calls), fitting) // devices), least=1, steps=1)
-    function = _compiled(stage, static, structure, tuple(None if same else 0 for same in shared))
-    results = []
-    for start in range(0, len(calls), width):
-        picks = np.arange(start, start + width).clip(max=len(calls) - 1)
-        leaves = [c[0] if same else np.stack([c[k] for k in picks]) for c, same in zip(columns, shared, strict=True)]
-        outputs, tree = jax.tree.flatten(jax.device_get(function(*leaves)))
-        results += [
-            jax.tree.unflatten(tree, [out[k] for out in outputs]) for k in range(min(width, len(calls) - start))
-        ]
-    return results
-
-
-def on_host(values: int, most_on_cpu: int = memory.SMALL_DESIGN) -> bool:
-    """Whether a kernel should run in NumPy: its arrays are small, and no accelerator is batching lanes of it."""
-    return values <= most_on_cpu if memory.on_cpu() else values <= memory.SMALL_DESIGN and not lanes.lockstep.get()
+def to_host(arrays: Any) -> Any:
+    """A tree of arrays, as NumPy's."""
+    with jax.transfer_guard("allow"):
+        return jax.tree.map(np.asarray, arrays)
 
 
 def resident(arrays: Any) -> Any:
-    """Put arrays that many calls will read on the device, unless those calls will be stacked from the host."""
-    return arrays if lanes.lockstep.get() or jax.local_device_count() > 1 else jax.device_put(arrays)
+    """Put arrays that many calls will read on the device."""
+    with own_settings():
+        return jax.device_put(arrays)
 
 
 class Stage:
-    """A kernel, compiled on first use. Positional arguments are arrays; keywords are static.
+    """A pure function that is always compiled. Positional arguments are trees of arrays; keywords are static.
 
     Results come back as NumPy arrays, unless they are to ``stay`` on the device for a later stage.
-    A ``thorough`` stage gets all of XLA's optimisation.
     """
 
     def __init__(self, kernel: Callable, *, stay: bool = False, thorough: bool = False) -> None:
         self.kernel, self.thorough, self._stay = kernel, thorough, stay
 
-    def __call__(self, *args: Any, **static: Any) -> Any:
+    def __call__(self, *arrays: Any, **static: Any) -> Any:
         lanes.stop_if_cancelled()
-        if lanes.lockstep.get():
-            return self.map([args], **static)[0]
-        result = _compiled(self, tuple(static.items()))(*args)
-        return result if self._stay else jax.tree.map(np.asarray, result)
+        result = _compiled(self.kernel, tuple(static.items()), self.thorough)(*arrays)
+        return result if self._stay else to_host(result)
 
     def map(self, calls: list[tuple], **static: Any) -> list:
-        """One result for each tuple of arguments. All tuples have the same shapes."""
-        lanes.stop_if_cancelled()
-        batch = functools.partial(_stacked, self, tuple(static.items()))
-        if (meeting := lanes.lockstep.get()) is None:
-            return batch(calls) if lanes.batched() else lanes.run(lambda args: self(*args, **static), calls)
-        leaves, structure = jax.tree.flatten(calls[0])
-        return meeting.submit((*batch.args, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)), batch, calls)
+        """One result for each tuple of arguments."""
+        return lanes.run(lambda arrays: self(*arrays, **static), calls)
+
+
+def on_host(size: int | None = None, most_on_cpu: int = memory.SMALL_DESIGN) -> bool:
+    """Whether ``run`` would use NumPy for a function of this ``size``. Only compiled code needs padded arrays."""
+    if size is None:
+        return memory.on_cpu()
+    return size <= (most_on_cpu if memory.on_cpu() else memory.SMALL_DESIGN)
+
+
+def run(function: Callable, *arrays: Any, size: int | None = None, **static: Any) -> Any:
+    """``function(*arrays, **static)`` for a single fit, with NumPy results. ``static`` must be hashable.
+
+    ``size`` is the number of values that the function works on; it is compiled when they repay that. Leave it out
+    for a whole recipe of dense products, which NumPy does as fast as XLA: that is compiled only for an accelerator.
+    Compiled code is in single precision, and NumPy keeps the types that it is given.
+    """
+    if not on_host(size):
+        return Stage(function)(*arrays, **static)
+    lanes.stop_if_cancelled()
+    # Compiled code computes both sides of a ``where`` in silence, so the same code must here.
+    with np.errstate(all="ignore"):
+        return function(*arrays, **static)
 
 
 def by_row_tiles(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, most: int = 2**14) -> np.ndarray:
@@ -146,4 +140,4 @@ def by_row_tiles(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray,
     def tile(start: int) -> np.ndarray:
         return function(memory.pad(rows[start : start + height], height))
 
-    return np.concatenate(lanes.run(tile, range(0, max(len(rows), 1), height), together=False))[: len(rows)]
+    return np.concatenate(lanes.run(tile, range(0, max(len(rows), 1), height)))[: len(rows)]

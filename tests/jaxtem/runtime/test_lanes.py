@@ -15,27 +15,10 @@ def affine(x, shift):
     return 2 * x + shift
 
 
-def test_lanes_in_lockstep_share_calls_though_their_paths_differ(monkeypatch):
-    stage, shift, batches = stages.Stage(affine), np.float32(1), []
-    stacked = stages._stacked
-    monkeypatch.setattr(lanes, "batched", lambda: True)
-    monkeypatch.setattr(stages, "_stacked", lambda *arguments: batches.append(len(arguments[2])) or stacked(*arguments))
-
-    def walk(steps):
-        x = np.zeros(3, np.float32)
-        for _ in range(steps):
-            x = stage(x, shift)
-        return x[0]
-
-    assert lanes.run(walk, [3, 0, 1, 2, 3]) == [7, 0, 1, 3, 7]
-    assert batches == [4, 3, 2]
-
-
-@pytest.mark.parametrize("together", [False, True])
-def test_an_error_in_one_lane_reaches_the_caller(together):
+def test_an_error_in_one_item_reaches_the_caller():
     stage = stages.Stage(affine)
     with pytest.raises(ZeroDivisionError):
-        lanes.run(lambda k: stage(np.float32(1 / k), np.float32(0)), [2, 0, 1], together=together)
+        lanes.run(lambda k: stage(np.float32(1 / k), np.float32(0)), [2, 0, 1])
 
 
 def test_ctrl_c_stops_the_remaining_items():

@@ -117,7 +117,7 @@ def test_text_arms_need_a_reference_for_a_signed_effect():
 
 
 def test_a_job_too_large_for_memory_says_what_it_needs(monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 10**7)
+    monkeypatch.setattr(memory, "host_bytes", lambda: 10**7)
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match=r"needs 0\.\d GB.*Lower df"):
         jaxtem.screen(
