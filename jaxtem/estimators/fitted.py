@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from ..runtime import lanes
-from ..storage import archive as storage
+from ..storage import archive, document
 from ..study import options
 from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
@@ -109,6 +109,7 @@ class FittedEstimator(BaseEstimator, ABC):
     def save(self, path: str | os.PathLike) -> None:
         """Write the model to a file that ``jaxtem.load`` reads."""
         self._check_fitted()
-        storage.refuse_foreign(self._fitted_params)
+        document.refuse_foreign(self._fitted_params)
         self._finish()
-        storage.write(path, type(self), self._fitted_params, (self._frame, self._result, None, self._deferred))
+        parts = {"frame": self._frame, "result": self._result, "deferred": self._deferred}
+        archive.write(path, type(self), self._fitted_params, parts)

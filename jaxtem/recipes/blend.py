@@ -1,60 +1,14 @@
 """``learner="auto"``: a direct estimate of the effect, blended with the difference of the arms' outcome models."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ..kernels.contrasts import coding, combine
+from ..kernels.contrasts import coding
 from ..learners.additive import Additive
-from ..learners.bands import moments
 from ..learners.base import Fit, Learner
-from ..learners.curves import Curves, z_value
+from ..learners.format1 import ArmModels, Blend, BlendBand
 from ..study.covariates import Table
 from ..task import Task
-from .interactions import Interactions, boost, resample
-from .outcome import ArmModels
-
-
-@dataclass(frozen=True, eq=False)
-class Blend:
-    """``share`` of the prediction comes from ``arms``, which read ``arm_columns`` of the table."""
-
-    curves: Curves
-    trees: Interactions | None
-    arms: ArmModels | None
-    arm_columns: np.ndarray
-    share: float
-
-    def direct(self, values: np.ndarray) -> np.ndarray:
-        return self.curves.predict(values) + (self.trees.predict(values) if self.trees else 0)
-
-    def indirect(self, values: np.ndarray) -> np.ndarray:
-        assert self.arms is not None
-        means = self.arms.predict(values if len(self.arm_columns) == values.shape[1] else values[:, self.arm_columns])
-        return combine(means, coding(means.shape[1]))
-
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        parts = (1 - self.share, self.direct), (self.share, self.indirect)
-        return np.sum([share * estimate(values) for share, estimate in parts if share], axis=0)
-
-
-@dataclass(frozen=True, eq=False)
-class BlendBand:
-    """The additive fit's variance, plus what resampled trees and the two estimates' disagreement add to it."""
-
-    blend: Blend
-    resamples: list[Interactions]
-
-    def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        blend = self.blend
-        centre = direct = blend.direct(values) @ direction
-        variance = blend.curves.variance(values, direction) + moments(self.resamples, values, direction)[1]
-        if blend.arms:
-            gap = blend.indirect(values) @ direction - direct
-            # Where held-out rows rejected the direct estimate, its disagreement says little about the blend.
-            centre, variance = direct + blend.share * gap, variance + (min(0.5, 1 - blend.share) * gap) ** 2
-        reach = z_value(level) * np.sqrt(variance)
-        return centre - reach, centre + reach
+from .interactions import boost, resample
 
 
 class Auto(Learner):

@@ -1,15 +1,13 @@
 """Boosting after an additive fit, run only where a quick test says that it will pay."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import chdtri
 
 from ..kernels import losses
 from ..learners.base import Fit
-from ..learners.boosting import Boosted, Boosting
+from ..learners.boosting import Boosting
 from ..learners.features import Features
-from ..runtime import memory
+from ..learners.format1 import Interactions, Products
 from ..study.covariates import Table
 from ..task import Task
 
@@ -17,34 +15,6 @@ BOOSTER = Boosting(depth=3, rate=0.15, max_rounds=400, resamples=16)
 TEST_LEVEL, MOST_PRODUCTS = 0.02, 8
 # Small trees learn little more from rows beyond these, while each row costs as much as the first.
 MOST_ROWS = 50_000
-
-
-@dataclass(frozen=True, eq=False)
-class Products:
-    """Products of two features, or of their sizes. Greedy trees seldom find a pure interaction unless given it."""
-
-    features: Features
-    pairs: np.ndarray
-    """(product, 2) positions among the features and then their sizes."""
-    centres: np.ndarray
-
-    def extend(self, values: np.ndarray) -> np.ndarray:
-        features = self.features.transform(values)
-        factors = np.hstack([features, abs(features)])[:, self.pairs] - self.centres
-        return np.hstack([values, factors.prod(axis=2)])
-
-    def table(self, table: Table) -> Table:
-        return Table(self.extend(table.values), np.append(table.levels, np.zeros(len(self.pairs), int)))
-
-
-@dataclass(frozen=True, eq=False)
-class Interactions:
-    products: Products
-    trees: Boosted
-
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(values, 1 + len(values) // memory.chunk_rows(8 * values.shape[1]))
-        return np.vstack([self.trees.predict(self.products.extend(piece)) for piece in pieces])
 
 
 def _find_products(table: Table, task: Task) -> Products | None:

@@ -1,22 +1,21 @@
 """Cross-fitted models of the outcome under each arm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import losses
 from ..learners.additive import smooth_columns
-from ..learners.curves import Curves
 from ..learners.features import Features
 from ..learners.foreign import fit_copy
+from ..learners.format1 import ArmModels
 from ..learners.smoother import Smoothed, Smoother
 from ..runtime import lanes
 from ..study.covariates import Table
 from ..study.reading import Study
 from ..task import Task
-from .interactions import Interactions, boost
+from .interactions import boost
 
 PILOT_UPDATES, ROBUST_UPDATES = 10, 12
 # The index is refitted when the link leaves no more than this share of the held-out loss.
@@ -25,25 +24,6 @@ LINK_GAIN, LINK_STEPS = 0.95, 4
 MOST_POOLED_ROWS = 100_000
 
 LossChooser = Callable[[np.ndarray], str]
-
-
-@dataclass(frozen=True, eq=False)
-class ArmModels:
-    """For each arm: an additive index, a curve of that index, and trees on the covariates and all the indices."""
-
-    additive: list[Curves]
-    links: list[Curves]
-    trees: list[Interactions | None]
-
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        """(row, arm) expected outcomes."""
-        indices = np.hstack([curves.predict(values) for curves in self.additive])
-        means = indices + np.hstack([link.predict(indices[:, [code]]) for code, link in enumerate(self.links)])
-        extended = np.hstack([values, means]) if any(self.trees) else values
-        for code, trees in enumerate(self.trees):
-            if trees:
-                means[:, code] += trees.predict(extended)[:, 0]
-        return means
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,81 @@
+"""The records that a model file may hold: the name of each in the file, its class today, and its arrays' shapes.
+
+A record's fields are those of its dataclass or named tuple, or an estimator's options. One that a file lacks takes
+its default. So a class can be renamed or moved, and can gain a field, with no change to any file.
+"""
+
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+
+class Record(NamedTuple):
+    name: str
+    """What files call it. This never changes."""
+    location: str
+    """The class, within the package."""
+    shapes: str = ""
+    """``field[axis, ...]`` for arrays and lists. An axis has one length in a record or, if capitalised, in a file."""
+    implied: Callable[[Any], dict[str, int]] | None = None
+    """The lengths of axes that follow from other fields."""
+    renamed: Mapping[str, str] = MappingProxyType({})
+    """The attribute that now holds a field, by the field's name in files."""
+
+    @property
+    def kind(self) -> type:
+        return pkgutil.resolve_name(f"jaxtem.{self.location}")
+
+    @property
+    def axes(self) -> dict[str, list[str]]:
+        return {field: axes.split(", ") for field, axes in re.findall(r"(\w+)\[(.*?)\]", self.shapes)}
+
+
+def _curve_axes(curves: Any) -> dict[str, int]:
+    return {"column": 1 + sum(basis.table.shape[1] for basis in curves.bases), "entry": curves.coef.size}
+
+
+RECORDS = (
+    # Estimators and their options.
+    Record("selector", "estimators.selector:ModifierSelector"),
+    Record("cate", "estimators.cate:RobustCATE"),
+    Record("owl", "estimators.owl:OutcomeWeightedRule"),
+    Record("additive options", "learners.additive:Additive"),
+    Record("boosting options", "learners.boosting:Boosting"),
+    Record("forest options", "learners.forest:Forest"),
+    Record("network options", "learners.network:Network"),
+    # The user's data, and what was found in it.
+    Record("frame", "study.new_rows:Frame", "columns[Used]"),
+    Record("covariates", "study.covariates:Schema"),
+    Record("arms", "study.arms:Arms", "labels[Arm]"),
+    Record("effect", "estimators.effect:Effect"),
+    Record("means", "reports.averages:Means", "estimate[mean] covariance[mean, mean]"),
+    Record("facts", "reports.summary:Facts", "counts[Arm] overlap[Arm, 2]"),
+    Record("path", "recipes.penalised:PathRecord", "traced[traced] norms[lambda, traced]"),
+    # Fitted functions.
+    Record("basis", "learners.bases:Basis", "table[knot, column] kinds[column]"),
+    Record(
+        "curves",
+        "learners.curves:Curves",
+        "columns[term] bases[term] coef[column, contrast] covariance[entry, entry]",
+        _curve_axes,
+    ),
+    Record("features", "learners.features:Features", "source[k] level[k] low[k] high[k] mean[k] scale[k]"),
+    Record("bins", "learners.boosting:Binning"),
+    Record(
+        "boosted trees",
+        "learners.boosting:Boosted",
+        "constant[contrast] feature[tree, depth, node] cut[tree, depth, node] leaf[tree, leaf, contrast]",
+    ),
+    Record("forests", "learners.forest:Forests", "forests[contrast] rotation[contrast, contrast]"),
+    Record("networks", "learners.network:Networks", "constant[contrast]"),
+    Record("kernel machine", "estimators.owl:Machine", "support[vector, feature] dual[vector]"),
+    Record("resampled band", "learners.bands:Resampled"),
+    # Fitted by the releases that wrote format 1.
+    Record("blend", "learners.format1:Blend"),
+    Record("blend band", "learners.format1:BlendBand"),
+    Record("arm models", "learners.format1:ArmModels", "additive[Arm] links[Arm] trees[Arm]"),
+    Record("interactions", "learners.format1:Interactions"),
+    Record("products", "learners.format1:Products", "pairs[product, 2] centres[product, 2]"),
+)
