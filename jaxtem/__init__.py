@@ -7,7 +7,8 @@ from . import designs, learners
 from .estimators.cate import RobustCATE
 from .estimators.owl import OutcomeWeightedRule
 from .estimators.selector import ModifierSelector
-from .evaluation import Evaluation, evaluate
+from .estimators.tree import PolicyTree
+from .evaluation import Evaluation, compare, evaluate
 from .loading import load
 from .screening import screen
 from .simulation.runs import selection_rates, simulate, summarize
@@ -22,7 +23,9 @@ __all__ = [
     "Evaluation",
     "ModifierSelector",
     "OutcomeWeightedRule",
+    "PolicyTree",
     "RobustCATE",
+    "compare",
     "designs",
     "evaluate",
     "learners",

@@ -1,4 +1,4 @@
-"""What all three estimators share: scikit-learn's manners, reading new rows, recommending and saving."""
+"""What all the estimators share: scikit-learn's manners, reading new rows, recommending and saving."""
 
 import os
 from abc import ABC, abstractmethod
@@ -8,9 +8,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from ..recipes.allocation import Queue, best_arms, net_worth
 from ..runtime import lanes
 from ..storage import archive, document
 from ..study import options
+from ..study.costs import read_budget, read_cost
 from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
 
@@ -25,6 +27,8 @@ class FittedEstimator(BaseEstimator, ABC):
     maximize: bool
     random_state: int | None
     progress: bool | str
+    _benefit_has_units = True
+    """Whether differences in ``_benefit`` are effects on the outcome, or only put the arms in order."""
 
     def _check_common(self) -> int:
         options.one_of("maximize", self.maximize, (True, False))
@@ -93,14 +97,38 @@ class FittedEstimator(BaseEstimator, ABC):
     def _benefit(self, values: np.ndarray) -> np.ndarray:
         """(row, arm) numbers that order the arms as their expected outcomes do."""
 
-    def _best_arm(self, benefit: np.ndarray) -> np.ndarray:
-        return benefit.argmax(axis=1) if self._frame.maximize else benefit.argmin(axis=1)
-
-    def recommend(self, X: Any) -> np.ndarray:
-        """The best arm for each row, in the labels of ``treatment``."""
+    def _benefit_by_label(self, X: Any, labels: list) -> np.ndarray:
+        """For another study, which numbers the arms in its own way."""
         values = self._read(X)[0]
+        return self._benefit(values)[:, [self._frame.arms.code(label, "treatment") for label in labels]]
+
+    def _check_cost(self, cost: Any) -> None:
+        if cost is not None and not self._benefit_has_units:
+            raise ValueError(
+                f"{type(self).__name__} ranks the arms without estimating by how much they differ, so it cannot weigh "
+                "a cost. Use RobustCATE or PolicyTree, or take each row's cost out of y."
+            )
+
+    def _costs(self, cost: Any) -> np.ndarray:
+        self._check_cost(cost)
+        return read_cost(cost, self._frame.arms)
+
+    def recommend(self, X: Any, cost: Any = None, budget: float | None = None) -> np.ndarray:
+        """The best arm for each row, in the labels of ``treatment``.
+
+        Parameters
+        ----------
+        cost : a mapping from arm to its cost in the outcome's units, or one number for every arm but the reference.
+            A cost counts against its arm whether larger or smaller outcomes are better.
+        budget : the largest share of these rows that may leave the reference arm. Those who gain most, net of costs,
+            come first, and ties go by a fixed lottery. Nobody leaves who would not gain.
+        """
+        values, arms = self._read(X)[0], self._frame.arms
+        costs, budget = self._costs(cost), read_budget(budget, arms)
         with lanes.working():
-            return self._frame.arms.name(self._best_arm(self._benefit(values)))
+            worth = net_worth(self._benefit(values), self._frame.maximize, costs)
+        chosen = best_arms(worth, arms.baseline) if budget is None else Queue.of(worth, arms.baseline).within(budget)
+        return arms.name(chosen)
 
     @abstractmethod
     def _finish(self) -> None:

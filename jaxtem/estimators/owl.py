@@ -95,6 +95,7 @@ class OutcomeWeightedRule(FittedEstimator):
     """
 
     _result: Machine
+    _benefit_has_units = False
 
     def __init__(
         self,

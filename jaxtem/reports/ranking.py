@@ -1,4 +1,4 @@
-"""Whether held-out effects follow the order that a model predicts: RATE and calibration.
+"""Whether held-out effects follow the order that a model predicts: RATE, calibration and the Qini curve.
 
 Rows are ranked within their fold. Across folds, a model's level is negatively related to its held-out rows' mean,
 and that would pass for a ranking.
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
+from ..recipes.allocation import Queue
 from ..study.reading import Study
 from .averages import Means
 
@@ -52,3 +53,13 @@ def calibration(
             frame.insert(0, "predicted", np.average(predicted[rows], weights=study.weights[rows]))
         frame.insert(0, "n", len(rows))
     return pd.concat(frames, names=["group"]).droplevel(1)
+
+
+def qini(queue: Queue, worth: np.ndarray, study: Study, budget: float | None, level: float) -> pd.DataFrame:
+    """The gain over the reference arm at each budget (Sverdrup et al., 2025), from (row, arm) scores net of costs."""
+    budgets, gains = np.union1d(SHARES.round(2), [0, budget or 0]), worth - worth[:, [queue.reference]]
+    chosen = np.column_stack([queue.within(each) for each in budgets])
+    curve = Means.of(np.take_along_axis(gains, chosen, 1), study).along(np.eye(len(budgets)), level)
+    curve.insert(0, "treated", np.average(chosen != queue.reference, axis=0, weights=study.weights))
+    best_other = np.delete(np.average(gains, axis=0, weights=study.weights), queue.reference).max()
+    return curve.assign(random=budgets * best_other).set_index(pd.Index(budgets, name="budget"))

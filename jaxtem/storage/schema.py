@@ -41,6 +41,7 @@ RECORDS = (
     Record("selector", "estimators.selector:ModifierSelector"),
     Record("cate", "estimators.cate:RobustCATE"),
     Record("owl", "estimators.owl:OutcomeWeightedRule"),
+    Record("policy tree", "estimators.tree:PolicyTree"),
     Record("additive options", "learners.additive:Additive"),
     Record("boosting options", "learners.boosting:Boosting"),
     Record("forest options", "learners.forest:Forest"),
@@ -71,6 +72,9 @@ RECORDS = (
     Record("forests", "learners.forest:Forests", "forests[contrast] rotation[contrast, contrast]"),
     Record("networks", "learners.network:Networks", "constant[contrast]"),
     Record("kernel machine", "estimators.owl:Machine", "support[vector, feature] dual[vector]"),
+    Record("rule", "reports.rule:Tree", "costs[Arm]"),
+    Record("node", "recipes.policy_tree:Node", "means[Arm]"),
+    Record("split", "recipes.splits:Split"),
     Record("resampled band", "learners.bands:Resampled"),
     # Fitted by the releases that wrote format 1.
     Record("blend", "learners.format1:Blend"),

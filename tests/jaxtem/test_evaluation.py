@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy import sparse
+from scipy.optimize import linprog
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -11,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from studies import trial
 
 import jaxtem
-from jaxtem import ModifierSelector, OutcomeWeightedRule, RobustCATE, designs, evaluate
+from jaxtem import ModifierSelector, OutcomeWeightedRule, PolicyTree, RobustCATE, compare, designs, evaluate
 
 
 @pytest.mark.parametrize("model", [ModifierSelector(), RobustCATE(), OutcomeWeightedRule("transformed")], ids=str)
@@ -110,3 +112,74 @@ def test_a_warning_about_the_data_comes_once_and_a_tiny_arm_is_named():
     assert [warning.filename for warning in raised] == [__file__]
     with pytest.raises(ValueError, match="Arm 2 is too small"):
         evaluate(ModifierSelector(), X, y, treatment=np.r_[2, 2, 2, arm[3:]])
+
+
+def test_recommendations_under_a_budget_solve_the_linear_programme():
+    X, y, arm, _ = trial(arms=3)
+    model, costs = ModifierSelector().fit(X, y + (arm == 1) * 2 * X.b, treatment=arm), np.array([0.1, 0.3, 1.2])
+    worth = np.column_stack([np.zeros(400), model.predict(X, 1), model.predict(X, 2)]) - costs
+    for budget in (0, 0.0725, 0.29, 1):
+        chosen = model.recommend(X, cost=dict(enumerate(costs)), budget=budget)
+        leaving, one_arm = np.tile([[0, 1, 1]], 400), sparse.kron(sparse.eye(400), np.ones((1, 3)))
+        best = linprog(-worth.ravel(), leaving, [400 * budget], one_arm, np.ones(400))
+        assert np.mean(chosen != 0) <= budget and worth[np.arange(400), chosen].sum() == pytest.approx(-best.fun)
+
+
+def test_a_fixed_rules_value_is_the_weighted_mean_of_those_who_followed_it():
+    X, y, arm, effect = trial(n=4000)
+    result = evaluate(lambda rows: rows.a > 0, X, y, treatment=arm, cost=0.5)
+    truth = np.mean(2 * X.c + (effect - 0.5) * (X.a > 0))
+    assert result.value == pytest.approx(truth, abs=0.06) and result.helps
+    assert result.value_interval[0] < truth < result.value_interval[1]
+
+
+def test_the_verdict_names_harm_and_a_rule_that_is_one_arm():
+    X, y, arm, _ = trial()
+    backwards, nobody, everybody = (
+        evaluate(rule, X, y, treatment=arm) for rule in (lambda rows: rows.a < 0, lambda rows: 0, lambda rows: 1)
+    )
+    assert backwards.harms and "does harm" in backwards.verdict and "not personal" not in backwards.verdict
+    assert "everyone the same arm, 0" in nobody.verdict and "does harm" in nobody.verdict
+    assert "best single arm" in everybody.verdict and "0 to 0" not in everybody.summary() and not everybody.harms
+
+
+@pytest.mark.parametrize("model", [ModifierSelector(), PolicyTree()], ids=str)
+def test_the_qini_curve_is_the_gain_at_each_budget(model):
+    X, y, arm, effect = trial()
+    result = evaluate(model, X, y, treatment=arm, cost={1: 1}, budget=0.33)
+    at, treated = result.qini.loc[0.33], result.recommendations == 1
+    assert 0.3 < treated.mean() <= 0.33 and at["treated"] == pytest.approx(treated.mean())
+    assert at["lower"] < np.mean((effect - 1) * treated) < at["upper"]
+    assert at["estimate"] == pytest.approx(result.value - result.arm_values.loc[0, "estimate"])
+    assert result.gain == pytest.approx(at["estimate"] - max(at["random"], 0)) and result.helps
+    assert not result.qini.loc[0].any() and result.qini.loc[1, "treated"] < 0.8
+
+
+def test_compare_pairs_the_rules_that_evaluate_judges_apart():
+    X, y, arm, effect = trial()
+    rules = {"now": lambda rows: rows.a > 0, "wider": lambda rows: rows.a > -0.5, "model": ModifierSelector()}
+    table = compare(rules, X, y, treatment=arm)
+    apart = [evaluate(rule, X, y, treatment=arm) for rule in rules.values()]
+    np.testing.assert_allclose(table["value"], [each.value for each in apart])
+    np.testing.assert_allclose(table["difference"], table["value"] - apart[0].value, atol=1e-12)
+    for (_, row), each in zip(table.iterrows(), apart, strict=True):
+        assert row["lower"] <= np.mean(effect * (each.recommendations - (X.a > 0))) <= row["upper"]
+        assert row["upper"] - row["lower"] < np.ptp(each.value_interval)
+
+
+@pytest.mark.parametrize(
+    ("models", "keywords", "message"),
+    [
+        ([ModifierSelector(), ModifierSelector(maximize=False)], {}, "differ in maximize"),
+        ([OutcomeWeightedRule()], {"cost": 1}, "cannot weigh a cost"),
+        ([lambda rows: "treat"], {}, "The rule gave 'treat'"),
+        ([lambda rows: [0, 1]], {}, "2 rows"),
+        ([ModifierSelector()], {"budget": 20}, r"in \[0, 1\]"),
+        ([ModifierSelector()], {"groups": np.arange(400) % 4}, "4 clusters.*at least 5"),
+        ([ModifierSelector()], {"groups": np.arange(400) % 7, "cv": 2}, "7 clusters.*at least 8"),
+    ],
+)
+def test_terms_that_cannot_be_met_are_refused(models, keywords, message):
+    X, y, arm, _ = trial()
+    with pytest.raises(ValueError, match=message):
+        compare(dict(enumerate(models)), X, y, treatment=arm, **keywords)

@@ -1,0 +1,116 @@
+"""Rules and the doubly robust scores that judge them, on one set of folds."""
+
+from dataclasses import dataclass
+from itertools import chain, product
+from typing import Any
+
+import numpy as np
+
+from ..estimators.fitted import FittedEstimator
+from ..recipes.allocation import Queue, net_worth
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
+from ..reports.averages import aipw_scores
+from ..runtime import lanes
+from ..study import options
+from ..study.costs import read_budget, read_cost
+from ..study.messages import held_warnings, warn
+from ..study.reading import Study, read_study, usable_columns
+from . import rules
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """What one rule says of each row, without having seen it."""
+
+    name: str
+    benefit: np.ndarray
+    """(row, arm) numbers that order the arms as their expected outcomes do."""
+    has_units: bool
+    batches: np.ndarray
+    """Which fit spoke for each row. Different fits' numbers cannot be ranked together."""
+    queue: Queue
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """``scores`` are (row, arm) AIPW scores in the outcome's units."""
+
+    nuisances: Nuisances
+    scores: np.ndarray
+    maximize: bool
+    costs: np.ndarray
+    budget: float | None
+
+    @property
+    def study(self) -> Study:
+        return self.nuisances.study
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.maximize else -1
+
+    @property
+    def worth(self) -> np.ndarray:
+        """The scores net of costs, turned so that larger is better."""
+        return net_worth(self.scores, self.maximize, self.costs)
+
+    def followed(self, choices: Choices) -> np.ndarray:
+        """(row, 1): the ``worth`` of each row's chosen arm."""
+        return np.take_along_axis(self.worth, choices.queue.within(self.budget)[:, None], 1)
+
+
+def _cross_fit(
+    models: list[rules.Refitted], X: Any, study: Study, recipe: Recipe, tests: np.ndarray
+) -> tuple[np.ndarray, Nuisances]:
+    """(model, row, arm) held-out benefits, and the nuisances that will judge them."""
+    jobs = list(product(range(len(models)), range(len(tests))))
+
+    def work(job: tuple[int, int] | None) -> tuple[Any, list]:
+        with held_warnings() as held:
+            result = fit_nuisances(study, recipe) if job is None else models[job[0]].benefit(X, study, tests[job[1]])
+        # What a fold says of the data, the fit on all rows says once.
+        return result, [warning for warning in held if job is None or warning[1] is not UserWarning]
+
+    width = study.covariates.lanes if all(each.model is each.final for each in models) else 1
+    results, raised = zip(*lanes.run(work, [None, *jobs], width=width, label="Evaluating"), strict=True)
+    for warning in dict.fromkeys(chain(*raised)):
+        warn(*warning)
+    benefits = np.empty((len(models), len(study.y), study.n_arms))
+    for (model, fold), each in zip(jobs, results[1:], strict=True):
+        benefits[model, tests[fold]] = each
+    return benefits, results[0]
+
+
+def _fixed(rule: Any, X: Any, study: Study, maximize: bool) -> Choices:
+    chosen = np.eye(study.n_arms)[rules.fixed_choices(rule, X, study)]
+    queue = Queue.of(chosen, study.arms.baseline, study.weights)
+    return Choices("a fixed rule", chosen if maximize else -chosen, False, np.zeros(len(chosen), int), queue)
+
+
+def judge(
+    models: list, X: Any, y: Any, keywords: dict[str, Any], given: dict[str, Any], *, budget: Any, cv: int, seed: int
+) -> tuple[Judge, list[Choices]]:
+    """``keywords`` describe the study, and ``given`` holds the settings that override the models' own."""
+    finals = [final for model in models if (final := rules.final_step(model)) is not None]
+    for final in finals:
+        final._check_options()
+    settings = rules.agreed_settings(finals, given)
+    options.one_of("maximize", maximize := settings["maximize"], (True, False))
+    recipe = Recipe(settings["assignment"], cv=cv, seed=seed)
+    # A pipeline or a function may be there to convert the very columns that jaxtem refuses.
+    usable = X if any(isinstance(model, FittedEstimator) for model in models) else usable_columns(X)
+    study = read_study(usable, y, reference=settings["reference"], **keywords)
+    costs, budget = read_cost(settings["cost"], study.arms), read_budget(budget, study.arms)
+
+    refitted = {at: rules.Refitted.of(each, settings, study) for at, each in enumerate(models) if not callable(each)}
+    choices = {at: _fixed(each, X, study, maximize) for at, each in enumerate(models) if at not in refitted}
+    folds = make_folds(study, cv, seed, "evaluation")
+    tests = folds == np.arange(folds.max() + 1)[:, None]
+    if refitted:
+        rules.refuse_small_folds(study, tests, cv)
+    benefits, nuisances = _cross_fit(list(refitted.values()), X, study, recipe, tests)
+    for (at, model), benefit in zip(refitted.items(), benefits, strict=True):
+        queue = Queue.of(net_worth(benefit, maximize, model.costs), study.arms.baseline, study.weights, folds)
+        choices[at] = Choices(type(model.final).__name__, benefit, model.final._benefit_has_units, folds, queue)
+    scores = aipw_scores(nuisances, nuisances.means)
+    return Judge(nuisances, scores, maximize, costs, budget), [choices[at] for at in range(len(models))]
