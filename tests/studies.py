@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 import jaxtem
+from jaxtem.study.messages import plain
 
 
 def trial(seed=0, n=400, arms=2, confounded=False):
@@ -39,7 +40,7 @@ def _screen(X, y, reference=None, **keywords):
 
 def _rule(X, y, reference=None, **keywords):
     recommended = jaxtem.OutcomeWeightedRule().fit(X, y, **keywords).recommend(X)
-    return 1.0 * (recommended == np.asarray(keywords["treatment"]).ravel()[0])
+    return 1.0 * (recommended == plain(np.asarray(keywords["treatment"]).ravel()[0]))
 
 
 # Every public way in, each reduced to an array that equal studies must share.

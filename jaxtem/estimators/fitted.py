@@ -15,6 +15,7 @@ from ..study import options
 from ..study.costs import read_budget, read_cost
 from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
+from .routing import StudyRequest
 
 
 class FittedEstimator(BaseEstimator, ABC):
@@ -83,6 +84,10 @@ class FittedEstimator(BaseEstimator, ABC):
     def _check_fitted(self) -> None:
         if not hasattr(self, "_frame"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def get_metadata_routing(self) -> StudyRequest:
+        """What scikit-learn's searches pass on: every keyword of the study, split with the rows."""
+        return StudyRequest.of(super().get_metadata_routing())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,10 +15,11 @@ from ..runtime import lanes
 from ..study import options
 from ..study.arms import Arms
 from ..study.costs import read_cost
-from ..study.covariates import Covariates, read_covariates
+from ..study.covariates import Covariates
 from ..study.new_rows import Frame
 from ..study.reading import Study
 from ..study.scores import read_scores
+from ..study.tables import read_covariates
 from ..study.vectors import Rows, read_weights
 from .fitted import FittedEstimator
 

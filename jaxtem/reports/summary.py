@@ -34,6 +34,8 @@ class Facts:
     clusters: int
     clipped: int
     capped: int
+    event: str | None = None
+    """The label of y that counts as 1."""
 
 
 def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
@@ -48,6 +50,7 @@ def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
         clusters=0 if study.clusters is None else int(study.clusters.max()) + 1,
         clipped=nuisances.clipped,
         capped=len(nuisances.capped),
+        event=study.event,
     )
 
 
@@ -59,6 +62,8 @@ def study_sections(arms: Arms, maximize: bool, facts: Facts, capped: Any) -> dic
     )
     assignment = f"Assignment: {facts.assignment}." + f" {facts.clipped} rows were clipped." * bool(facts.clipped)
     outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if maximize else 'Smaller'} is better."]
+    if facts.event is not None:
+        outcome.insert(0, f"The event is {facts.event!r}: effects are differences in its probability.")
     if facts.capped:
         where = "" if capped is None else f", in row{'s' * (facts.capped > 1)} {some(capped)}"
         outcome.append(

@@ -48,7 +48,8 @@ RECORDS = (
     Record("network options", "learners.network:Network"),
     # The user's data, and what was found in it.
     Record("frame", "study.new_rows:Frame", "columns[Used]"),
-    Record("covariates", "study.covariates:Schema"),
+    Record("covariates", "study.covariates:Schema", "labels[Covariate]"),
+    Record("gaps", "study.gaps:Gaps", "limits[2, Covariate] coded[Covariate]"),
     Record("arms", "study.arms:Arms", "labels[Arm]"),
     Record("effect", "estimators.effect:Effect"),
     Record("means", "reports.averages:Means", "estimate[mean] covariance[mean, mean]"),

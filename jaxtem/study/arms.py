@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .messages import some
+from .messages import plain, some
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Arms:
         return self.order[0] if self.reference is None else self.reference
 
     def code(self, label: Any, argument: str) -> int:
-        if np.ndim(label) or label not in self.labels:
+        if np.ndim(label) or (label := plain(label)) not in self.labels:
             raise ValueError(f"{argument}={label!r} is not an arm. The arms are {self.listing}.")
         return self.labels.index(label)
 

@@ -10,7 +10,17 @@ import pandas as pd
 from scipy import sparse
 
 from ..runtime import memory
-from . import frames
+from . import frames, gaps
+
+
+def _take(array: Any, positions: np.ndarray, axis: int) -> Any:
+    """Some rows or columns of any array. One on disk, such as h5py's, reads only increasing positions."""
+    if isinstance(array, np.ndarray | jax.Array):
+        return array[positions] if axis == 0 else np.asarray(array[:, positions])
+    if isinstance(array, pd.DataFrame):
+        return array.take(positions, axis=axis)
+    distinct, inverse = np.unique(positions, return_inverse=True)
+    return np.asarray(array[distinct, :] if axis == 0 else array[:, distinct]).take(inverse, axis=axis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +29,10 @@ class Columns:
 
     Parameters
     ----------
-    array : 2-D NumPy, memory-mapped or JAX array, or SciPy sparse matrix
+    array : 2-D NumPy, memory-mapped, JAX, h5py or zarr array, or SciPy sparse matrix
     names : the columns' names. Without them a column is known by its position.
-    missing : the value that stands for a missing one, such as -1 in int8 genotypes.
+    missing : the value that stands for a missing one, such as -1 in int8 genotypes. A model remembers it. If it
+        is given, even as NaN, no other number in the array is taken for a missing-value code.
     extra : a frame of further covariates, which follow the array's.
     """
 
@@ -45,7 +56,8 @@ class Columns:
         rows = rows[0] if isinstance(rows, tuple) else rows
         extra = None if self.extra is None else frames.to_pandas(self.extra).iloc[rows]
         array = self.array.tocsr() if sparse.issparse(self.array) else self.array
-        return Columns(array[rows], names=self.names, missing=self.missing, extra=extra)
+        array = array[rows] if sparse.issparse(array) else _take(array, np.arange(len(self))[rows], axis=0)
+        return Columns(array, names=self.names, missing=self.missing, extra=extra)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +78,7 @@ class Part:
         elif rows is not None and not adjacent and isinstance(self.data, np.ndarray):
             block, rows = self.data[np.ix_(rows, columns)], None
         else:
-            block = np.asarray(self.data[:, key])
+            block = np.asarray(self.data[:, key]) if adjacent else _take(self.data, columns, axis=1)
         block = block if rows is None else block[rows]
         narrow = block.dtype.itemsize <= 2 or block.dtype == np.float32
         values = np.empty(block.shape[::-1], np.float32 if narrow else np.float64)
@@ -78,6 +90,16 @@ class Part:
         if self.missing is not None:
             values[self.missing == block.T] = np.nan
         return values
+
+    def extremes(self, columns: slice) -> np.ndarray:
+        """(2, column): the least and greatest values of an array's columns, read in their stored type."""
+        block = self.data[:, columns]
+        if sparse.issparse(block):
+            return np.array([each.toarray().ravel() for each in (block.nanmin(axis=0), block.nanmax(axis=0))], float)
+        return gaps.extremes(np.asarray(block).T)
+
+    def copied(self) -> "Part":
+        return Part(self.data.copy() if hasattr(self.data, "copy") else np.array(self.data[:, :]), self.missing)
 
 
 def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
@@ -103,7 +125,11 @@ def as_part(data: Any, argument: str, missing: float | None = None) -> Part:
     elif isinstance(data, jax.Array) and memory.on_cpu():
         data = np.asarray(data)
     elif isinstance(data, np.ndarray):
-        data = pd.DataFrame(data).infer_objects() if data.dtype.kind in "OUSMmc" else np.asarray(data)
+        data = (
+            pd.DataFrame(data.astype(object) if data.dtype.kind in "ST" else data).infer_objects()
+            if data.dtype.kind in "OUSTMmc"
+            else np.asarray(data)
+        )
     if missing is not None and isinstance(data, pd.DataFrame):
         data = data.mask(data == missing)
     return Part(data, missing)

@@ -1,16 +1,15 @@
 """The covariates of a study."""
 
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..runtime import hosts, memory
-from . import frames
-from .columns import Columns, Part, as_part
+from .columns import Part
+from .gaps import Gaps
 from .messages import plain, some
 
 # Up to this many values, a table is checked at once and copied, so that later changes to it cannot reach a model.
@@ -24,6 +23,7 @@ class Schema:
     labels: pd.Index
     named: bool
     levels: dict[int, list]
+    gaps: Gaps = field(default_factory=Gaps)
 
     def label(self, column: int | np.integer) -> Any:
         return plain(self.labels[column])
@@ -80,7 +80,7 @@ class Covariates:
     def read(self, columns: np.ndarray) -> np.ndarray:
         """The columns as (column, row) floats."""
         pieces, start = [], 0
-        decoded = np.isin(columns, list(self.decoded))
+        decoded = np.isin(columns, list(self.decoded)) if self.decoded else np.zeros(len(columns), bool)
         for part in self.parts:
             wanted = (columns >= start) & (columns < start + part.data.shape[1]) & ~decoded
             if wanted.any():
@@ -101,6 +101,8 @@ class Covariates:
                 f"Column {self.schema.label(columns[at])!r} of {self.argument} has {len(rows)} infinite values, "
                 f"in rows {some(rows if self.index is None else self.index[rows])}. Correct them, or set them to NaN."
             )
+        if (coded := self.schema.gaps.coded) is not None and coded[columns].any():
+            values[self.schema.gaps.locate(values, columns)] = np.nan
         return values
 
     def fingerprint(self) -> int:
@@ -144,61 +146,3 @@ class Covariates:
         for wanted, piece in hosts.share(own, self.shape[1], self.hosts):
             values[wanted] = piece
         return Table(values.T, levels)
-
-
-def open_table(X: Any, argument: str, copy: bool = False) -> Covariates:
-    """The parts and labels of X, with no column examined yet."""
-    columns = X if isinstance(X, Columns) else Columns(X)
-    parts = [as_part(columns.array, argument, columns.missing)]
-    data = parts[0].data
-    labels = data.columns.to_flat_index() if isinstance(data, pd.DataFrame) else pd.RangeIndex(data.shape[1])
-    if columns.names is not None:
-        labels = pd.Index(columns.names)
-        if len(labels) != data.shape[1]:
-            raise ValueError(f"Columns has {len(labels)} names for the {data.shape[1]} columns of its array.")
-    named = not labels.equals(pd.RangeIndex(len(labels)))
-    if columns.extra is not None:
-        parts.append(extra := as_part(columns.extra, "extra"))
-        if not isinstance(extra.data, pd.DataFrame) or len(extra.data) != data.shape[0]:
-            raise ValueError(f"extra must be a frame of {data.shape[0]} rows, but its shape is {extra.data.shape}.")
-        labels, named = labels.append(extra.data.columns), True
-    if copy and np.prod(data.shape) <= SMALL_TABLE:
-        parts = [replace(part, data=part.data.copy()) for part in parts]
-    indexed = [d.index for d in (columns.array, columns.extra) if isinstance(d, pd.DataFrame | pd.Series)]
-    return Covariates(argument, tuple(parts), Schema(labels, named, {}), {}, indexed[0] if indexed else None)
-
-
-def unconverted_columns(covariates: Covariates, wanted: np.ndarray | None = None) -> Iterable[tuple[int, pd.Series]]:
-    """The frame columns whose type is not a number's."""
-    start = 0
-    for part in covariates.parts:
-        if isinstance(part.data, pd.DataFrame):
-            codes, dtypes = pd.factorize(part.data.dtypes)
-            others = np.flatnonzero(~np.array([frames.is_number_dtype(dtype) for dtype in dtypes], bool)[codes]) + start
-            for column in others if wanted is None else np.intersect1d(others, wanted):
-                yield int(column), part.data.iloc[:, column - start].rename(covariates.schema.label(column))
-        start += part.data.shape[1]
-
-
-def refuse_duplicates(labels: pd.Index, argument: str) -> None:
-    if labels.has_duplicates:
-        repeated = labels[labels.duplicated()].unique()
-        raise ValueError(f"{argument} has more than one column named {some(repeated)}. Rename or drop the copies.")
-
-
-def read_covariates(X: Any, argument: str = "X") -> Covariates:
-    """Validate a training table."""
-    if isinstance(X, Covariates):
-        return X
-    covariates = open_table(X, argument, copy=True)
-    if 0 in covariates.shape:
-        raise ValueError(f"{argument} is empty: its shape is {covariates.shape}.")
-    refuse_duplicates(covariates.schema.labels, argument)
-    for column, series in unconverted_columns(covariates):
-        if frames.holds_numbers(series):
-            covariates.decoded[column] = frames.as_floats(series)
-        else:
-            covariates.decoded[column], covariates.schema.levels[column] = frames.read_factor(series, argument)
-    if not covariates.is_large:
-        covariates.read(np.arange(covariates.shape[1]))
-    return covariates

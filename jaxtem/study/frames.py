@@ -1,5 +1,6 @@
 """Frames and their columns: which are numbers, which are factors, and which cannot be covariates."""
 
+import re
 from typing import Any
 
 import narwhals as nw
@@ -9,18 +10,20 @@ from pandas.api import types
 
 from .messages import plain, some
 
-MOST_LEVELS = 256
-_NUMBER = r"[<>=~$€£+\-\u2212(\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?\s*[%)]?|[+-]?[.,]\d+"
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
+# Text with more distinct values is taken for an identifier, unless the user has declared it a category.
+MOST_LEVELS, MOST_DECLARED_LEVELS = 256, 4096
+_NUMBER = re.compile(r"[<>=~$€£+\-\u2212(\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?\s*[%)]?|[+-]?[.,]\d+")
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?")
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEMPORAL_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 
 
-def _series(column: nw.Series) -> pd.Series:
-    if column.dtype.is_numeric():
-        return pd.Series(column.to_numpy(), name=column.name)
-    is_factor = column.dtype in (nw.Categorical, nw.Enum)
-    return pd.Series(column.to_list(), name=column.name, dtype="category" if is_factor else object)
+def _values(column: nw.Series) -> np.ndarray | pd.Series | pd.Categorical:
+    if (dtype := column.dtype).is_numeric():
+        return column.to_numpy()
+    if dtype in (nw.Categorical, nw.Enum):
+        return pd.Categorical(column.to_list())
+    return pd.Series(column.to_list(), dtype=object)
 
 
 def to_pandas(data: Any) -> Any:
@@ -31,18 +34,12 @@ def to_pandas(data: Any) -> Any:
     if isinstance(native, nw.LazyFrame):
         native = native.collect()
     if isinstance(native, nw.Series):
-        return _series(native)
+        return pd.Series(_values(native), name=native.name)
     if not isinstance(native, nw.DataFrame):
         return data
-    schema = pd.Series(dict(native.schema), dtype=object)
-    pieces: list[Any] = []
-    for _, group in schema.groupby(schema.astype(str), sort=False):
-        names = list(group.index)
-        if group.iloc[0].is_numeric():
-            pieces.append(pd.DataFrame(native.select(names).to_numpy(), columns=names, copy=False))
-        else:
-            pieces += [_series(native[name]) for name in names]
-    return pd.concat(pieces, axis=1)[schema.index] if pieces else pd.DataFrame()
+    # Columns are fetched one by one, since Polars would read a name such as "^u$" as a pattern.
+    columns = {column.name: _values(column) for column in native.iter_columns()}
+    return pd.DataFrame(columns)
 
 
 def is_number_dtype(dtype: Any) -> bool:
@@ -53,9 +50,14 @@ def is_number_dtype(dtype: Any) -> bool:
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is numeric, by its type or, for Python objects, by its values."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
         return False
-    return is_number_dtype(column.dtype) or types.infer_dtype(column.dropna().to_numpy(object)) in _NUMERIC_OBJECTS
+    if is_number_dtype(column.dtype):
+        return True
+    values = column.to_numpy(object)
+    return not any(isinstance(first, str) for first in values[:1]) and (
+        types.infer_dtype(values[pd.notna(values)]) in _NUMERIC_OBJECTS
+    )
 
 
 def as_floats(data: pd.Series | pd.DataFrame) -> np.ndarray:
@@ -64,40 +66,72 @@ def as_floats(data: pd.Series | pd.DataFrame) -> np.ndarray:
     return data.to_numpy(np.float64, na_value=np.nan)
 
 
-def factorise(column: pd.Series) -> tuple[np.ndarray, list]:
+def as_text(column: pd.Series) -> pd.Series:
+    """With any bytes decoded."""
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if is_number_dtype(values.dtype) or types.infer_dtype(values) not in ("bytes", "mixed"):
+        return column
+    return column.astype(object).map(plain)
+
+
+def factorise(column: pd.Series, where: str) -> tuple[np.ndarray, list]:
     """Codes and levels in order of first appearance. Text is stripped; missing or blank is the level ``None``."""
-    codes, values = pd.factorize(column, use_na_sentinel=False)
-    cleaned = [None if pd.isna(v) else (v.strip() or None) if isinstance(v, str) else plain(v) for v in values]
+    try:
+        codes, values = column.array.factorize(use_na_sentinel=False)
+    except (TypeError, NotImplementedError):
+        kind = type(column.dropna().iloc[0]).__name__
+        raise TypeError(f"{where} holds {kind} values. Convert it to numbers or text, or drop it.") from None
+    values = [plain(value) for value in values.tolist()]
+    cleaned = [(v.strip() or None) if isinstance(v, str) else None if pd.isna(v) else v for v in values]
     positions = {level: index for index, level in enumerate(dict.fromkeys(cleaned))}
-    return np.array([positions[level] for level in cleaned], np.int32)[codes], list(positions)
+    levels = [str(level) if isinstance(level, pd.Interval) else level for level in positions]
+    return np.array([positions[level] for level in cleaned], np.int32)[codes], levels
 
 
-def read_factor(column: pd.Series, argument: str) -> tuple[np.ndarray, list]:
-    """Codes and levels of a column that does not hold numbers, unless it is no factor either."""
-    where = f"Column {column.name!r} of {argument}"
-    first = column.dropna().iloc[:100].to_numpy(object)
-    kind = types.infer_dtype(first)
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
+def _refuse_other_kinds(levels: list, declared: bool, where: str) -> None:
+    """Refuse values that are no labels: dates, numbers held as text, and numbers of which only some have labels."""
     dates = f"{where} holds dates or times. Convert it to a number, such as days since enrolment, or drop it."
-    if kind in _TEMPORAL_OBJECTS:
-        raise TypeError(dates)
-    if kind == "complex" or not all(map(types.is_scalar if kind != "interval" else types.is_hashable, first)):
-        raise TypeError(f"{where} holds {type(first[0]).__name__} values. Convert it to numbers or text, or drop it.")
-    codes, levels = factorise(column.astype(str).where(column.notna()) if kind == "interval" else column)
-    text = pd.Series([level for level in levels if level is not None], dtype=object).astype(str)
-    if not declared and len(text):
-        if text.str.fullmatch(_DATE).mean() > 0.5:
+    if others := [level for level in levels if not isinstance(level, str)]:
+        if (kind := types.infer_dtype(others)) in _TEMPORAL_OBJECTS:
             raise TypeError(dates)
-        numeric = text.str.fullmatch(_NUMBER)
-        if numeric.all() or (numeric.mean() > 0.5 and len(text) > 10):
-            others = f" beside {some(text[~numeric])}" if not numeric.all() else ""
+        if kind == "complex" or not all(map(types.is_scalar, others)):
             raise TypeError(
-                f"{where} holds numbers as text ({some(text[numeric], 3)}{others}). Convert it with pandas.to_numeric, "
-                "or with .astype('category') if these are labels."
+                f"{where} holds {type(others[0]).__name__} values. Convert it to numbers or text, or drop it."
             )
-    if len(levels) > min(max(len(column) // 2, 8), MOST_LEVELS):
+    if declared:
+        if 0 < len(others) < len(levels):
+            words = some(level for level in levels if isinstance(level, str))
+            raise TypeError(
+                f"{where} mixes numbers ({some(others, 3)}) with labels ({words}). If it is a quantity, make the "
+                "labels missing with pandas.to_numeric(column.astype(object), errors='coerce'). If all its values are "
+                "labels, use column.cat.rename_categories(str)."
+            )
+        return
+    text = [str(level) for level in levels]
+    if 2 * sum(_DATE.fullmatch(each) is not None for each in text) > len(text):
+        raise TypeError(dates)
+    numeric = [each for each in text if _NUMBER.fullmatch(each)]
+    if numeric and (len(numeric) == len(text) or 2 * len(numeric) > len(text) > 10):
+        words = some(each for each in text if not _NUMBER.fullmatch(each))
+        raise TypeError(
+            f"{where} holds numbers as text ({some(numeric, 3)}{words and f' beside {words}'}). Convert it with "
+            "pandas.to_numeric, or with .astype('category') if these are labels."
+        )
+
+
+def read_factor(column: pd.Series, where: str) -> tuple[np.ndarray, list]:
+    """Codes and levels of a column that does not hold numbers, unless it is no factor either."""
+    if column.dtype.kind in "Mm":
+        # One value is enough to refuse it, and the rest would be slow to convert.
+        _refuse_other_kinds(column.dropna().iloc[:1].tolist(), False, where)
+    codes, levels = factorise(column, where)
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    _refuse_other_kinds([level for level in levels if level is not None], declared, where)
+    share, most = (0.8, MOST_DECLARED_LEVELS) if declared else (0.5, MOST_LEVELS)
+    if len(levels) > min(max(share * len(column), 8), most):
         raise ValueError(
             f"{where} looks like an identifier: {len(levels)} distinct values in {len(column)} rows. Drop it, pass it "
-            f"as groups= or strata=, or merge its levels (a factor may have {MOST_LEVELS})."
+            f"as groups= or strata=, or merge its levels. Text may have {MOST_LEVELS}, and a factor declared with "
+            f".astype('category') {MOST_DECLARED_LEVELS}."
         )
     return codes, levels

@@ -15,8 +15,9 @@ _held: ContextVar[list | None] = ContextVar("held", default=None)
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as the Python value that it holds."""
-    return value.item() if isinstance(value, np.generic) else value
+    """A NumPy scalar as the Python value that it holds, and bytes as text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def some(values: Iterable, most: int = 5) -> str:

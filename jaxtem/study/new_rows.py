@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import frames
+from . import frames, gaps
 from .arms import Arms
-from .covariates import Covariates, Schema, open_table, refuse_duplicates, unconverted_columns
+from .covariates import Covariates, Schema
 from .messages import some, warn
+from .tables import open_table, refuse_duplicates, unconverted_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,20 +23,21 @@ class Frame:
     maximize: bool
 
 
-def _recode(column: pd.Series, levels: list) -> np.ndarray:
+def _recode(column: pd.Series, schema: Schema, position: int) -> np.ndarray:
     """The codes that training gave to this column's values; NaN, which counts as the average, for a new one."""
-    codes, values = frames.factorise(column)
-    values = [str(value) if isinstance(value, pd.Interval) else value for value in values]
+    name, levels = schema.label(position), schema.levels[position]
+    codes, values = frames.factorise(column, f"Column {name!r} of X")
+    values = [None if position < schema.gaps.width and value == schema.gaps.declared else value for value in values]
     known = {level: code for code, level in enumerate(levels)}
     seen = [value for value in values if value is not None]
     if seen and {isinstance(value, str) for value in seen}.isdisjoint(
         isinstance(v, str) for v in levels if v is not None
     ):
         raise TypeError(
-            f"Column {column.name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
+            f"Column {name!r} of X holds {some(seen, 3)}, another kind than its levels in fit: {some(levels)}."
         )
     if new := [value for value in seen if value not in known]:
-        message = f"Column {column.name!r} has levels not seen in fit: {some(new)}. They count as its average."
+        message = f"Column {name!r} has levels not seen in fit: {some(new)}. They count as its average."
         warn(message)
     return np.array([known.get(value, np.nan) for value in values], float)[codes]
 
@@ -47,6 +49,20 @@ def _as_table(X: Any, schema: Schema) -> Any:
     if isinstance(X, dict) and not any(map(pd.api.types.is_list_like, X.values())):
         return pd.DataFrame([X])
     return X
+
+
+def _without_codes(values: np.ndarray, schema: Schema, columns: np.ndarray) -> np.ndarray:
+    """The (column, row) values, with NaN for the numbers that training took, or would have taken, for missing."""
+    numeric = ~np.isin(columns, list(schema.levels))
+    values[schema.gaps.is_declared(values, columns) & numeric[:, None]] = np.nan
+    if schema.gaps.coded is not None and (coded := schema.gaps.locate(values, columns)).any():
+        if (new := coded.any(axis=1) & ~schema.gaps.coded[columns]).any():
+            warn(
+                f"X holds {some(gaps.quoted(values[new][coded[new]]))} in {some(schema.labels[columns[new]])}, far "
+                "outside the values seen in fit. They are treated as missing."
+            )
+        values[coded] = np.nan
+    return values
 
 
 def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, pd.Index | None]:
@@ -71,13 +87,13 @@ def read_rows(X: Any, schema: Schema, needed: np.ndarray) -> tuple[np.ndarray, p
     for column, position in zip(needed, positions, strict=True):
         series = unconverted.get(position)
         if column in schema.levels:
-            series = pd.Series(new.read(position[None])[0], name=schema.label(column)) if series is None else series
-            new.decoded[position] = _recode(series, schema.levels[column])
+            series = pd.Series(new.read(position[None])[0]) if series is None else series
+            new.decoded[position] = _recode(series, schema, column)
         elif series is not None:
             if not frames.holds_numbers(series := series.astype(object)):
                 raise TypeError(
-                    f"Column {series.name!r} of X held numbers in fit, but now holds {some(series.dropna(), 3)}. "
-                    "Convert it with pandas.to_numeric."
+                    f"Column {schema.label(column)!r} of X held numbers in fit, but now holds "
+                    f"{some(series.dropna(), 3)}. Convert it with pandas.to_numeric."
                 )
             new.decoded[position] = frames.as_floats(series)
-    return new.read(positions).astype(np.float64, copy=False).T, new.index
+    return _without_codes(new.read(positions), schema, needed).astype(np.float64, copy=False).T, new.index

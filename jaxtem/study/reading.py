@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ..kernels.design import Design
-from ..runtime import hosts, memory
-from . import frames, vectors
+from . import frames, leaks, vectors
 from .arms import Arms
-from .covariates import Covariates, read_covariates
+from .covariates import Covariates
 from .design import read_design
+from .messages import held_warnings, some
+from .outcome import read_outcome, refuse_codes, refuse_constant
+from .tables import read_covariates
 
 KEYWORDS = ("treatment", "adjust", "strata", "propensity", "sample_weight", "groups")
 LEAST_CLUSTERS = 4
@@ -38,6 +40,8 @@ class Study:
     index: pd.Index
     kept: np.ndarray
     given: vectors.Rows
+    event: str | None = None
+    """The label that counts as 1, if y was given as labels."""
 
     @property
     def n_arms(self) -> int:
@@ -51,41 +55,6 @@ class Study:
     @property
     def shares(self) -> np.ndarray:
         return np.bincount(self.arm, self.weights) / self.weights.sum()
-
-
-def _copies(
-    covariates: Covariates, columns: np.ndarray, y: np.ndarray, arm: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which columns are a linear function of y, and which are a function of the arm."""
-    values = covariates.read(columns).astype(np.float64)
-    first_rows = np.unique(arm, return_index=True)[1]
-    same_in_arm = (values == values[:, first_rows[arm]]).all(axis=1)
-    values -= values[:, :1]
-    values -= values.mean(axis=1, keepdims=True)
-    y, length = y - y.mean(), np.sqrt(np.einsum("ij,ij->i", values, values))
-    linear = abs(values @ y) >= (1 - 1e-9) * length * np.linalg.norm(y)
-    return linear & (length > 0), same_in_arm & (length > 0)
-
-
-def _refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray) -> None:
-    """Refuse a covariate that is the outcome or the treatment again. A few rows rule out nearly every column."""
-    telling: list = [np.unique(arm, return_index=True)[1], [y.argmin(), y.argmax()], np.linspace(0, len(y) - 1, 20)]
-    few = np.unique(np.concatenate(telling).astype(int))
-    sample = covariates.take(few)
-
-    def check(start: int, stop: int) -> None:
-        width = memory.chunk_rows(16 * len(few))
-        for first in range(start, stop, width):
-            columns = np.arange(first, min(first + width, stop))
-            for column in columns[np.logical_or(*_copies(sample, columns, y[few], arm[few]))]:
-                for found, what in zip(
-                    _copies(covariates, column[None], y, arm), ("outcome", "treatment"), strict=True
-                ):
-                    if found[0]:
-                        name = covariates.schema.label(column)
-                        raise ValueError(f"Column {name!r} of {covariates.argument} is the {what} again. Drop it.")
-
-    hosts.share(check, covariates.shape[1], covariates.hosts)
 
 
 def read_study(
@@ -102,20 +71,24 @@ def read_study(
     covariates = read_covariates(X)
     rows = vectors.Rows(covariates.shape[0], covariates.index)
     outcome = name if isinstance(name := getattr(y, "name", None), str) and name else "outcome"
-    y = vectors.read_outcome(rows, y)
+    y, event = read_outcome(rows, y)
     treatment = rows.labels("treatment", treatment)
     weights = vectors.read_weights(rows, sample_weight)
     kept = np.flatnonzero(weights)
     arm, labels = vectors.read_arms(treatment.iloc[kept])
-    vectors.refuse_constant(y := y[kept])
+    refuse_constant(y := y[kept])
+    refuse_codes(y)
 
     if adjust is not None:
         is_vector = np.ndim(adjust) == 1 and not isinstance(adjust, pd.Series)
         adjust = read_covariates(rows.vector("adjust", adjust).to_numpy()[:, None] if is_vector else adjust, "adjust")
         rows.align("adjust", adjust.shape[0], adjust.index)
     strata, strata_labels = (None, None) if strata is None else vectors.read_strata(rows, strata, kept)
-    if strata is not None and len(np.unique(strata * len(labels) + arm)) == strata.max() + 1:
-        raise ValueError("No stratum holds more than one arm. If whole clusters were assigned, pass them as groups=.")
+    if strata_labels is not None and len(np.unique(strata * len(labels) + arm)) == strata.max() + 1:
+        raise ValueError(
+            f"No stratum holds more than one arm: all of {some(strata_labels[:1])} in strata has arm {labels[0]!r}, "
+            "and so on. If whole clusters were assigned, pass them as groups=."
+        )
     clusters = None if groups is None else pd.factorize(rows.labels("groups", groups).iloc[kept])[0]
     if clusters is not None:
         spans = [len(np.unique(clusters[arm == code])) for code in range(len(labels))]
@@ -130,7 +103,8 @@ def read_study(
     if len(kept) < rows.count:
         covariates, adjust = covariates.take(kept), adjust and adjust.take(kept)
     for table in filter(None, (covariates, adjust)):
-        _refuse_copies(table, y, arm)
+        leaks.refuse_copies(table, y, arm, labels)
+        leaks.refuse_deciding(table, arm, labels, clusters)
     return Study(
         covariates=covariates,
         adjust=adjust,
@@ -147,6 +121,7 @@ def read_study(
         index=(pd.RangeIndex(rows.count) if rows.index is None else rows.index)[kept],
         kept=kept,
         given=rows,
+        event=event,
     )
 
 
@@ -157,7 +132,7 @@ def usable_columns(X: Any) -> Any:
         return X
     usable = np.array([frames.is_number_dtype(dtype) for dtype in frame.dtypes])
     for column in np.flatnonzero(~usable):
-        with contextlib.suppress(TypeError, ValueError):
+        with contextlib.suppress(TypeError, ValueError), held_warnings():
             read_covariates(frame.iloc[:, [column]])
             usable[column] = True
     return frame.loc[:, usable] if usable.any() else pd.DataFrame({"constant": 0}, frame.index)

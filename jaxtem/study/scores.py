@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from . import frames
-from .covariates import refuse_duplicates
 from .messages import plain, some
+from .tables import refuse_duplicates
 from .vectors import MOST_ARMS, Rows
 
 

@@ -11,7 +11,6 @@ from .messages import plain, some
 
 MOST_ARMS = 32
 LEAST_ARM_SIZE = 3
-_OUTCOMES = "y must be one number for each row: continuous, a count, or binary as 0/1 or booleans."
 
 
 class Rows:
@@ -45,13 +44,14 @@ class Rows:
             data = pd.Series(data.ravel()) if data.size == len(data) else data
         if not isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
             data = np.asarray(data) if hasattr(data, "shape") else np.array(data, dtype=object)
+            data = data.astype(object) if data.dtype.kind in "ST" else data
             data = data[:, 0] if data.shape[1:] == (1,) else data
             if data.ndim != 1 or data.dtype.names:
                 raise ValueError(
                     f"{name} must be one column, but its shape is {data.shape} ({data.dtype}). {hint}".strip()
                 )
         self.align(name, len(data), index)
-        return pd.Series(data).infer_objects()
+        return frames.as_text(pd.Series(data)).infer_objects()
 
     def refuse(self, name: str, bad: Any, problem: str, remedy: str = "Drop those rows or correct them.") -> None:
         if len(rows := np.flatnonzero(bad)):
@@ -93,15 +93,6 @@ def read_strata(rows: Rows, strata: Any, kept: np.ndarray) -> tuple[np.ndarray, 
     """Codes and labels. Several columns are crossed."""
     columns = [rows.labels("strata", column).iloc[kept] for column in several(strata)]
     return pd.factorize(columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns))
-
-
-def read_outcome(rows: Rows, y: Any) -> np.ndarray:
-    return rows.numbers("y", y, f"{_OUTCOMES} Time-to-event outcomes are not supported.")
-
-
-def refuse_constant(y: np.ndarray) -> None:
-    if np.ptp(y) == 0:
-        raise ValueError(f"y is constant ({y[0]:g}), so there is no effect to estimate. {_OUTCOMES}")
 
 
 def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
@@ -147,14 +138,21 @@ def read_arms(treatment: pd.Series) -> tuple[np.ndarray, list]:
 def read_propensity(rows: Rows, propensity: Any, labels: list) -> np.ndarray:
     """Known probabilities as (row, arm)."""
     given = frames.to_pandas(propensity)
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        given = pd.DataFrame(given)
     if isinstance(given, pd.Series) and len(given) != rows.count and set(given.index) == set(labels):
         given = given.to_dict()
 
     def column(values: Any) -> np.ndarray:
+        if isinstance(given, Mapping | pd.DataFrame) and np.ndim(values) and len(values) > rows.count:
+            raise ValueError(
+                f"propensity has {len(values)} rows but X has {rows.count}. Give one value for each row of X. In a "
+                "search over a pipeline, pass a frame with a column for each arm, which is split with the rows."
+            )
         return rows.numbers("propensity", np.full(rows.count, values) if np.ndim(values) == 0 else values)
 
     if isinstance(given, Mapping | pd.DataFrame):
-        by_text = {str(key): key for key in given}
+        by_text = {str(plain(key)): key for key in given}
         keys = [label if label in given else by_text.get(str(label)) for label in labels]
         if None in keys:
             raise ValueError(

@@ -12,6 +12,7 @@ from jaxtem.study import covariates
 
 X, Y, ARM, _ = trial()
 N = len(Y)
+SITE = ARM + 2 * (np.arange(N) % 12)
 
 
 def spoil(values, value):
@@ -34,8 +35,28 @@ CASES = {
     "many arms": ({"treatment": [f"arm {k % 40}" for k in range(N)]}, "40 arms"),
     "arms alike": ({"treatment": np.array(["Drug", "drug ", "none"])[np.arange(N) % 3]}, "'Drug', 'drug '"),
     "constant y": ({"y": np.ones(N)}, "y is constant"),
-    "text y": ({"y": np.where(Y > 0, "yes", "no")}, "not numbers.*binary"),
-    "survival y": ({"y": np.column_stack([Y, ARM])}, "Time-to-event"),
+    "text y": ({"y": np.array(["mild", "moderate", "severe"])[np.arange(N) % 3]}, "not numbers.*binary"),
+    "labelled y": ({"y": np.where(Y > 0, "dead", "alive")}, r"map\(\{'alive': 0, 'dead': 1\}\)"),
+    "contradictory y": ({"y": np.where(Y > 0, "0_yes", "1_no")}, "do not say which is the event"),
+    "code in y": ({"y": np.where(np.arange(N) < 12, -99, Y + 50)}, r"y is -99 in 12 rows.*replace\(\[-99\], numpy.nan"),
+    "code in binary y": ({"y": np.where(np.arange(N) < 7, 9, Y > 0)}, "y is 9 in 7 rows"),
+    "structured y": ({"y": np.rec.fromarrays([ARM > 0, abs(Y)], names="event,time")}, "Survival"),
+    "y as a frame": ({"y": pd.DataFrame({"time": abs(Y), "event": ARM})}, "Survival"),
+    "some labels": (
+        {"X": X.assign(age=pd.Categorical(["refused", *(18 + np.arange(1, N) % 60).tolist()]))},
+        r"'age' of X mixes numbers \(19, .* labels \('refused'\).*to_numeric",
+    ),
+    "declared identifier": ({"X": X.assign(id=pd.Categorical(range(N)))}, "'id'.*identifier"),
+    "lists": ({"X": X.assign(visits=[[1, 2]] * N)}, "'visits' of X holds list"),
+    "two periods": ({"X": X.assign(year=2019 + ARM)}, "'year' of X is the treatment again.* it is 20(19|20) have arm"),
+    "period decides": (
+        {"X": X.assign(year=2010 + 4 * ARM + np.arange(N) % 4)},
+        r"'year' of X decides.* is 201\d have arm",
+    ),
+    "day decides": ({"X": X.assign(day=ARM + np.arange(N) / N)}, "'day' of X decides.*up to 0.9.* have arm 0"),
+    "site decides": ({"X": X.assign(site=SITE), "propensity": 0.5}, r"'site' of X decides.* is \d+ have arm.*groups="),
+    "level decides": ({"adjust": pd.DataFrame({"ward": [f"w{k}" for k in SITE]})}, r"'ward' of adjust decides.*'w\d+'"),
+    "survival y": ({"y": np.column_stack([Y, ARM])}, "Survival"),
     "outcome again": ({"X": X.assign(copy=3 * Y - 1)}, "'copy' of X is the outcome"),
     "treatment again": ({"X": X.assign(copy=np.array(["u", "v"])[ARM])}, "'copy' of X is the treatment"),
     "treatment in adjust": ({"adjust": pd.DataFrame({"copy": ARM})}, "'copy' of adjust is the treatment"),
