@@ -2,32 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from .blocks.candidates import Candidates
-from .blocks.projection import Projection
-from .blocks.search import Evidence
-from .kernels import scores
+from .recipes.evidence import screen_tiles
 from .recipes.nuisances import Recipe, fit_nuisances
-from .runtime import lanes, memory
+from .runtime import lanes
 from .study import options
 from .study.reading import read_study
-from .task import Task
-
-
-def _evidence(candidates: Candidates, task: Task, keep: np.ndarray) -> Evidence:
-    kept = candidates.blocks(keep, task.multipliers, task.weights)
-    fit = Projection(task, [block.values for block in kept.values()])
-    u = (task.weights * fit.score)[:, None] * task.multipliers
-    variances, axes = np.linalg.eigh(u.T @ u / (task.weights @ task.weights) * len(u) / (len(u) - 1))
-    whitened = u @ axes / np.sqrt(variances.clip(min=1e-12))
-    clusters = None if task.clusters is None else memory.pad(task.clusters, candidates.rows, dtype=np.int32)
-    arrays = candidates.padded(whitened.T, axis=1), candidates.padded(task.weights), clusters
-    results = candidates.sweep(scores.marginal, *arrays, label="Screening", compiled=clusters is not None)
-    statistic = candidates.collect(results, 0)
-    statistic[keep] = 0
-    return Evidence(statistic, candidates.collect(results, 1))
 
 
 def screen(
@@ -68,7 +50,7 @@ def screen(
     with lanes.working(progress):
         candidates = Candidates(study.covariates, study.weights, df, contrasts=study.n_arms - 1)
         nuisances = fit_nuisances(study, recipe, candidates if df >= 3 else None, kept)
-        evidence = _evidence(candidates, nuisances.task(), kept)
+        evidence = screen_tiles(candidates, nuisances.task(), kept)
     p_values = evidence.p_values
     q_values = false_discovery_control(p_values)
     columns = {"statistic": evidence.statistic, "p_value": p_values, "q_value": q_values, "selected": q_values <= fdr}

@@ -55,6 +55,18 @@ def as_long_as(unfinished: Callable[[Any], Any], step: Callable[[Any], Any], sta
     return state
 
 
+def until_done(step: Callable[[Any], tuple[Array, Any, Any]], state: Any) -> Any:
+    """``done, state, result = step(state)``, at least once, and then the last result. ``step`` is compiled once."""
+    if _on_host(state):
+        done = False
+        while not done:
+            done, state, result = step(state)
+        return result
+    step = jax.jit(step)
+    done, _, result = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), jax.eval_shape(step, state))
+    return lax.while_loop(lambda carry: ~carry[0], lambda carry: step(carry[1]), (done, state, result))[2]
+
+
 def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """The result of one of two functions, which return arrays of the same shapes."""
     if not _on_host(condition):

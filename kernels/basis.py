@@ -95,6 +95,20 @@ class Expansion(NamedTuple):
         return columns - (columns.reshape(-1, weights.size) @ weights).reshape(*columns.shape[:2], 1)
 
 
+def rank_splines(
+    values: Float[Array, "group row"],
+    weights: Float[Array, "row"],
+    df: int,
+    *,
+    raw: bool = False,
+    missing: bool = False,
+) -> Float[Array, "group width row"]:
+    """The centred splines of the ranks, or of the ``raw`` values, of covariates that are held whole."""
+    levels = RAW_LEVELS if raw else RANK_LEVELS
+    unit = unit_scale(values, quantiles(values, levels=levels)[0], levels=levels)
+    return Expansion(df, missing, 0)(unit, (weights / weights.sum()).astype(unit.dtype))
+
+
 def over_slices(
     slices: Float[Array, "slice group row"],
     beside: tuple[Array, ...],

@@ -1,12 +1,70 @@
-"""Score statistics for a tile of covariates. Like the bases, these use the array API alone."""
+"""The score test that the effect does not vary with a covariate, given a null fit, for a tile of covariates.
+
+With Z a covariate's basis times the treatment contrasts, taken within the design and made orthogonal to the null
+fit, and e that fit's residual, the score is ``s = Z'e``. Its model-based variance is ``noise * Z'Z``, and its
+sandwich variance the sum over independent units of ``(Z_g'e_g)(Z_g'e_g)'``.
+"""
 
 from typing import NamedTuple
 
-import jax
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from .arrays import Array
+from .arrays import Array, namespace, special
 from .basis import interact, whitener
+from .projection import Problem, Projection, leverages
+
+# Below this, float32 loses a tail probability, and its asymptotic series takes over.
+LEAST_TAIL = 1e-30
+
+
+def log_p_value(statistic: Array, freedom: Array) -> Array:
+    """The logarithm of chi-square's upper tail. It never underflows, and is zero for no degrees of freedom."""
+    xp = namespace(statistic, freedom)
+    a, x = freedom.clip(min=1) / 2, statistic.clip(min=0) / 2
+    tail, far = special(x).gammaincc(a, x), xp.maximum(x, a + 1)
+    # The first two convergents of the incomplete gamma function's continued fraction.
+    series = a * xp.log(far) - far - special(a).gammaln(a) - xp.log(far + 1 - a + (a - 1) / (far + 3 - a))
+    return xp.where(tail > LEAST_TAIL, xp.log(tail.clip(min=LEAST_TAIL)), series) * (freedom > 0)
+
+
+def as_chi_square(ratio: Array, tested: Array, left: Array) -> Array:
+    """The chi-square on ``tested`` degrees of freedom with the tail of ``F(tested, left) = ratio * left / tested``.
+
+    This is Bartlett's correction of the likelihood ratio, with the next term of its expansion.
+    """
+    xp = namespace(ratio)
+    size = (left + tested / 2 - 1).clip(min=0.5)
+    statistic = size * xp.log1p(ratio)
+    excess = (tested - 2) * (statistic + tested + 2) / (24 * size**2)
+    return statistic / (1 + excess.clip(min=-0.25)) * (left >= 1)
+
+
+def _products(blocks: Float[Array, "group width row"], onto: Float[Array, "row k"]) -> Float[Array, "group width k"]:
+    return (blocks.reshape(-1, blocks.shape[2]) @ onto).reshape(*blocks.shape[:2], onto.shape[1])
+
+
+def _gram(blocks: Float[Array, "group width k"]) -> Float[Array, "group width width"]:
+    return blocks @ blocks.swapaxes(1, 2)
+
+
+class Standardised(NamedTuple):
+    """A tile's blocks, with the maps that make their parts outside a null fit orthonormal."""
+
+    blocks: Float[Array, "group width row"]
+    transform: Float[Array, "group width width"]
+    rank: Float[Array, "group"]
+
+    def statistics(self, probes: Float[Array, "row probe"]) -> Float[Array, "group probe"]:
+        """``s' (Z'Z)^-1 s`` for residuals that are orthogonal to the null fit."""
+        return ((self.transform @ _products(self.blocks, probes)) ** 2).sum(axis=1)
+
+
+def standardised(
+    basis: Float[Array, "group width row"], problem: Problem, span: Float[Array, "row direction"]
+) -> Standardised:
+    blocks = problem.rooted(interact(basis, problem.multipliers))
+    gram = _gram(blocks)
+    return Standardised(blocks, *whitener(gram - _gram(_products(blocks, span)), gram))
 
 
 class Scores(NamedTuple):
@@ -16,58 +74,66 @@ class Scores(NamedTuple):
     """For each rank from one up, the largest statistic among the blocks of that rank."""
 
 
-def _project(
-    blocks: Float[Array, "group width row"], onto: Float[Array, "row probe"]
-) -> Float[Array, "group width probe"]:
-    return (blocks.reshape(-1, blocks.shape[2]) @ onto).reshape(*blocks.shape[:2], onto.shape[1])
+def peaks(tile: Standardised, probes: Float[Array, "row probe"], *, shown: int) -> Scores:
+    """Only the first ``shown`` probes are reported for each block. The rest are draws, of which peaks are enough."""
+    xp, statistic = namespace(tile), tile.statistics(probes)
+    has_rank = xp.arange(1, tile.blocks.shape[1] + 1)[:, None] == tile.rank
+    return Scores(statistic[:, :shown], tile.rank, (has_rank[:, :, None] * statistic).max(axis=1))
 
 
-def conditional(
-    basis: Float[Array, "group width row"],
-    multipliers: Float[Array, "contrast row"],
-    span: Float[Array, "row direction"],
-    probes: Float[Array, "row probe"],
-    *,
-    shown: int,
-) -> Scores:
-    """``||Q_j' r||^2`` for each probe r, with Q_j an orthonormal basis of block j's part outside ``span``.
+def conditional(basis: Array, problem: Problem, span: Array, probes: Array, *, shown: int) -> Scores:
+    """The model-based statistics of a tile, before their division by the noise."""
+    return peaks(standardised(basis, problem, span), probes, shown=shown)
 
-    The columns of ``span`` are orthonormal, and the probes orthogonal to them. Only the first ``shown`` probes
-    are reported for each block; the rest are bootstrap draws, of which the peaks are enough.
-    """
-    xp = basis.__array_namespace__()
-    blocks = interact(basis, multipliers)
-    gram, inside = blocks @ blocks.swapaxes(1, 2), _project(blocks, span)
-    transform, rank = whitener(gram - inside @ inside.swapaxes(1, 2), gram)
-    statistic = ((transform @ _project(blocks, probes)) ** 2).sum(axis=1)
-    has_rank = xp.arange(1, blocks.shape[1] + 1)[:, None] == rank
-    return Scores(statistic[:, :shown], rank, (has_rank[:, :, None] * statistic).max(axis=1))
+
+class Null(NamedTuple):
+    """What the test with both variances needs of a null fit. It is the same for every tile."""
+
+    onto: Float[Array, "row 1+2*direction"]
+    """The residual; the span; and the errors times their units' scores for the span."""
+    errors: Float[Array, "row"]
+    meat: Float[Array, "direction direction"]
+    noise: Float[Array, ""]
+    sizes: Float[Array, "2"]
+    """What the model-based and the sandwich statistic would be if a block explained everything."""
+    freedom: Float[Array, "2"]
+    """The degrees of freedom that the fit leaves among the rows, and among the units."""
+
+
+def null(problem: Problem, fit: Projection, alternative: Projection | None = None) -> Null:
+    """With the ``alternative`` fit, which includes the tested block, the variances are its own: Wald's test."""
+    xp, design = namespace(fit), problem.design
+    leverage, live = leverages(problem, fit), design.by_unit(problem.weights) > 0
+    units = live.sum().astype(fit.score.dtype)
+    freedom = xp.stack([fit.freedom, units - (leverage * live).sum()])
+    source, errors, sizes = fit, fit.score, xp.stack([fit.freedom, units])
+    if alternative is not None:
+        source, sizes = alternative, xp.inf * sizes
+        errors = source.score / design.to_rows((1 - leverages(problem, source)) ** 0.5)
+    by_unit = design.by_unit(fit.span * errors[:, None])
+    onto = xp.concatenate([fit.score[:, None], fit.span, errors[:, None] * design.to_rows(by_unit)], axis=1)
+    return Null(onto, errors, by_unit.T @ by_unit, source.noise(source.score), sizes, freedom)
 
 
 def marginal(
-    basis: Float[Array, "group width row"],
-    scores: Float[Array, "contrast row"],
-    root_weights: Float[Array, "row"],
-    clusters: Int[Array, "row"] | None,
+    basis: Float[Array, "group width row"], problem: Problem, null: Null
 ) -> tuple[Float[Array, "group"], Float[Array, "group"]]:
-    """The smaller of the model-based and the sandwich statistic for ``E[u B] = 0``, with its degrees of freedom.
+    """The smaller of the model-based and the sandwich statistic, on the chi-square scale, and its rank.
 
-    ``scores`` holds u, weighted and whitened so that ``||W B u||^2`` is the model-based statistic when W whitens
-    B under ``root_weights``. Pooling by ``clusters`` needs JAX arrays.
+    Either alone is far too liberal in the tail under unequal noise. Each is referred to F, for few rows or units.
     """
-    weighted = basis * root_weights
-    gram = weighted @ weighted.swapaxes(1, 2)
-    transform, rank = whitener(gram, gram)
-    terms = interact(basis, scores)
-    # Summing the terms as a product spares XLA a copy of the basis, and a reduction that it cannot vectorise.
-    total = _project(terms, root_weights[:, None] * 0 + 1).reshape(*basis.shape[:2], -1)
-    model_based = ((transform @ total) ** 2).sum(axis=(1, 2))
-
-    if clusters is not None:
-        terms = jax.ops.segment_sum(terms.transpose(2, 0, 1), clusters, len(clusters)).transpose(1, 2, 0)
-    meat = terms @ terms.swapaxes(1, 2)
-    sandwich = ((whitener(meat, meat)[0] @ total.reshape(len(total), -1, 1)) ** 2).sum(axis=(1, 2))
-    return model_based.clip(max=sandwich), rank * len(scores)
+    xp, directions = namespace(basis), len(null.meat)
+    blocks = problem.rooted(interact(basis, problem.multipliers))
+    terms = problem.design.by_unit((blocks * null.errors).reshape(-1, blocks.shape[2]).T).T
+    gram, meat, products = _gram(blocks), _gram(terms.reshape(*blocks.shape[:2], -1)), _products(blocks, null.onto)
+    score, inside, shared = products[..., :1], products[..., 1 : 1 + directions], products[..., 1 + directions :]
+    overlap = inside @ (shared - inside @ null.meat / 2).swapaxes(1, 2)
+    transform, rank = whitener(gram - _gram(inside), gram)
+    sandwich = whitener(meat - overlap - overlap.swapaxes(1, 2), meat)[0]
+    forms = xp.stack([((each @ score) ** 2).sum(axis=(1, 2)) for each in (transform / null.noise**0.5, sandwich)])
+    sizes, left = null.sizes[:, None], null.freedom[:, None] - rank
+    ratio = xp.where(xp.isinf(sizes), forms / left.clip(min=1), forms / xp.maximum(sizes - forms, 1e-6 * sizes))
+    return as_chi_square(ratio, rank, left).min(axis=0), rank
 
 
 def gradient_norms(
@@ -76,5 +142,5 @@ def gradient_norms(
     probes: Float[Array, "row contrast*lane"],
 ) -> tuple[Float[Array, "group"]]:
     """The largest norm over lanes of each orthonormal block's gradient: what a KKT check compares with its level."""
-    gradient = transform @ _project(basis, probes).reshape(*transform.shape[:2], -1)
+    gradient = transform @ _products(basis, probes).reshape(*transform.shape[:2], -1)
     return ((gradient**2).sum(axis=1).max(axis=1) ** 0.5,)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import basis as kernel
+from ..kernels.design import Blocks
+from ..kernels.projection import Problem
 from ..runtime import hosts, lanes, memory
 from ..runtime.stages import Stage, on_host, resident
 from ..study.covariates import Covariates
@@ -79,6 +81,20 @@ class Candidates:
     def padded(self, array: np.ndarray, axis: int = 0) -> np.ndarray:
         """``array`` in float32, with a zero for each row of padding."""
         return memory.pad(array, self.rows, axis, dtype=np.float32)
+
+    def padded_problem(self, problem: Problem) -> Problem:
+        """With padding rows of no weight, which join the design's first block."""
+
+        def lengthened(blocks: Blocks | None) -> Blocks | None:
+            return blocks and Blocks(memory.pad(blocks.code, self.rows), blocks.size)
+
+        strata, clusters, units = map(lengthened, problem.design[:3])
+        return problem._replace(
+            target=self.padded(problem.target),
+            multipliers=self.padded(problem.multipliers, axis=1),
+            weights=self.padded(problem.weights),
+            design=problem.design._replace(strata=strata, clusters=clusters, units=units),
+        )
 
     def _load(self, tile: Tile, compiled: bool) -> Any:
         """The tile's (slice, covariate, row) unit values or codes."""

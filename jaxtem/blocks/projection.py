@@ -5,11 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..kernels import losses
+from ..kernels.projection import REWEIGHTINGS, RIDGE
 from ..task import Task, robust_scale
-
-# Reweighted steps bring a Huber fit well within its standard error; LAD's converge more slowly.
-REWEIGHTINGS = {"squared": 0, "huber": 8, "lad": 40}
-RIDGE = 1e-6
 
 
 def fixed_columns(task: Task) -> list[np.ndarray]:
@@ -46,9 +43,3 @@ class Projection:
     def _gram(design: np.ndarray) -> np.ndarray:
         gram = (design @ design.T).astype(np.float64)
         return gram + RIDGE * gram.diagonal().max() * np.eye(len(gram))
-
-    def span(self) -> np.ndarray:
-        """An orthonormal basis (row, direction) of the design."""
-        variances, axes = np.linalg.eigh(self.gram)
-        real = variances > 30 * RIDGE
-        return self.design.T @ (axes[:, real] / np.sqrt(variances[real] - RIDGE)).astype(np.float32)

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ..kernels import scores
+from ..kernels.design import Design
+from ..kernels.projection import Problem
 from ..runtime import memory
 from ..task import robust_scale
 from .candidates import Candidates
@@ -24,8 +25,12 @@ class Evidence(NamedTuple):
     freedom: np.ndarray
 
     @property
+    def log_p_values(self) -> np.ndarray:
+        return scores.log_p_value(np.asarray(self.statistic, float), np.asarray(self.freedom, float))
+
+    @property
     def p_values(self) -> np.ndarray:
-        return np.where(self.freedom > 0, chdtrc(np.maximum(self.freedom, 1), self.statistic), 1.0)
+        return np.exp(self.log_p_values)
 
     def strongest(self, count: int) -> np.ndarray:
         """Wilson and Hilferty's normal scores order covariates as p-values would, and never underflow."""
@@ -55,7 +60,9 @@ class Search:
     ) -> None:
         self._candidates, self._multipliers, self._weights = candidates, multipliers, weights
         self._root = np.sqrt(weights / weights.sum())[:, None]
-        self._spread = weights * (multipliers**2).sum(axis=1)
+        shares, none = weights / weights.sum(), np.float32(0)
+        problem = Problem(shares, multipliers.T, shares, Design(correlation=none), none, np.int32(0))
+        self._shares = problem.noise_shares
         fixed = multipliers * self._root
         self._targets = []
         for targets in target_sets:
@@ -66,7 +73,7 @@ class Search:
 
         probes = np.hstack(self._targets)
         no_span = np.zeros((candidates.rows, 0), np.float32)
-        arrays = candidates.padded(fixed.T, axis=1), no_span, candidates.padded(probes)
+        arrays = candidates.padded_problem(problem), no_span, candidates.padded(probes)
         expansion = {"df": 2} if candidates.count > QUADRATIC_BEYOND else None
         results = candidates.sweep(
             scores.conditional, *arrays, label="Scanning", expansion=expansion, shown=probes.shape[1]
@@ -78,7 +85,7 @@ class Search:
 
     def _noise(self, rooted: np.ndarray) -> np.ndarray:
         """The null covariance of a unit block's product with these root-weighted targets."""
-        return (rooted.T * self._spread) @ rooted / self._spread.sum()
+        return (rooted.T * self._shares) @ rooted
 
     def choose(self, which: int = 0) -> np.ndarray:
         """Forward selection among the strongest covariates, with a threshold that relaxes as it goes."""

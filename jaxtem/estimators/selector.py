@@ -15,8 +15,10 @@ from ..learners import additive
 from ..learners.curves import Curves
 from ..learners.smoother import Smoother
 from ..recipes import penalised, selection
+from ..recipes.evidence import p_values_given_the_rest
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.correlates import close_correlates
+from ..reports.heterogeneity import heterogeneity_notes
 from ..runtime import lanes
 from ..sampling import deal
 from ..study import options
@@ -40,9 +42,12 @@ class _Plan:
     level: float | None = None
     """The cross-validated lambda, on the task's scale."""
 
-    def candidates(self, study: Study, raw: bool | None = None) -> Candidates:
-        raw = self.raw if raw is None else raw
-        return Candidates(study.covariates, study.weights, self.df, raw=raw, contrasts=study.n_arms - 1)
+    def candidates(self, study: Study) -> Candidates:
+        return Candidates(study.covariates, study.weights, self.df, raw=self.raw, contrasts=study.n_arms - 1)
+
+    def tested(self, study: Study) -> Candidates:
+        """The bases of the tests, which are the same whatever the selection."""
+        return replace(self, raw=self.df == 1).candidates(study)
 
 
 def _refit(table: Table, task: Task, plan: _Plan) -> Smoother:
@@ -139,7 +144,7 @@ class ModifierSelector(EffectEstimator):
 
     def _fit_calibrated(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
         task = nuisances.task()
-        columns, p_value = selection.select(candidates, task, plan.keep, plan.alpha)
+        columns = (found := selection.select(candidates, task, plan.keep, plan.alpha)).columns
         table = nuisances.study.covariates.table(columns)
         smoother, refit_task = _refit(table, task, plan), task
         if len(columns):
@@ -154,7 +159,7 @@ class ModifierSelector(EffectEstimator):
         )
         method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
         self._keep(nuisances, columns, table, task, curves, means=means, method=method, extra=plan)
-        self._deferred |= {"band": curves, "p_value": p_value, "keep": plan.keep}
+        self._deferred |= {"band": curves, "p_value": found.p_value, "keep": plan.keep, "selection": found}
         return self
 
     def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
@@ -203,14 +208,19 @@ class ModifierSelector(EffectEstimator):
     @property
     def heterogeneity_pvalue_(self) -> float:
         """The wild-bootstrap test that no covariate modifies the effect, beyond those in ``keep``."""
+        return self._later("p_value", lambda _: self._selection().p_value)
 
-        def test(training: Training) -> float:
+    def _selection(self) -> selection.Selection:
+        def test(training: Training) -> selection.Selection:
             plan = training.extra
-            return selection.select(
-                plan.candidates(training.unchanged(), raw=plan.df == 1), training.task, plan.keep, plan.alpha
-            ).p_value
+            return selection.select(plan.tested(training.unchanged()), training.task, plan.keep, plan.alpha)
 
-        return self._later("p_value", test)
+        return self._later("selection", test)
+
+    def _own_p_values(self, training: Training) -> dict[int, float]:
+        plan, runner_up = training.extra, self._selection().runner_up
+        tested = [*plan.keep] if runner_up is None else [*plan.keep, runner_up]
+        return p_values_given_the_rest(plan.tested(training.unchanged()), training.task, tested, self._frame.columns)
 
     @property
     def path_(self) -> pd.DataFrame:
@@ -229,8 +239,8 @@ class ModifierSelector(EffectEstimator):
         options.whole("n_resamples", n_resamples, 1)
         training = self._rows("stability")
         study, task, plan = training.unchanged(), training.task, training.extra
-        rng = task.rng("stability")
-        splits = [deal(study.arm, study.clusters, 2, rng) for _ in range(0, n_resamples, 2)]
+        rng, units = task.rng("stability"), task.design.units and task.design.units.code
+        splits = [deal(study.arm, units, 2, rng) for _ in range(0, n_resamples, 2)]
         halves = np.array([split == side for split in splits for side in (0, 1)][:n_resamples])
         with lanes.working(self.progress):
             candidates = plan.candidates(study)
@@ -249,12 +259,12 @@ class ModifierSelector(EffectEstimator):
             "correlates", lambda rows: close_correlates(rows.unchanged(), columns, rows.table, self._result.model)
         )
         remarks = {c: f"hard to tell from {some(map(schema.label, others))}" for c, others in close.items() if others}
-        remarks |= dict.fromkeys(kept, "kept by request")
-        others = " other" if len(kept) else ""
-        lines = [f"Test that no{others} covariate modifies the effect: p = {self.heterogeneity_pvalue_:.3g}."]
-        return lines + ["No modifier was selected, so the predicted effect is the same for everyone."] * (
-            not len(columns)
-        ), remarks
+        # A model of format 1 has the test's p-value and no more.
+        bare = self._training is None and "own p-values" not in self._deferred
+        found = selection.Selection(columns, self.heterogeneity_pvalue_, False, None) if bare else self._selection()
+        own = {} if bare else self._later("own p-values", self._own_p_values)
+        lines, kept_remarks = heterogeneity_notes(schema, found, columns, kept, own)
+        return lines, remarks | kept_remarks
 
     def _finish(self) -> None:
         super()._finish()

@@ -1,120 +1,99 @@
-"""Calibrated selection: stop when no covariate beats the best that noise would produce."""
+"""The calibrated selection of a task: as one pure function, and as a host loop over the tiles of any table."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..blocks.candidates import Block, Candidates
-from ..blocks.projection import Projection
-from ..blocks.search import Evidence
-from ..kernels import scores
+from ..kernels import scores, selection, wild
+from ..kernels.arrays import Array, namespace
+from ..kernels.projection import Problem, Projection
+from ..kernels.selection import EMPTY, Look, Selected
 from ..runtime import lanes, memory
 from ..task import Task
+from .evidence import as_problem
 
-# Mammen's two-point multipliers, with the chance of the lower rounded so that a random byte draws one.
-_LOW_BYTES = 185
-_HIGH = (_LOW_BYTES / (256 - _LOW_BYTES)) ** 0.5
-_LOW = -1 / _HIGH
-LEAST_DRAWS = 199
-MOST_ENTERING = 32
+# A pure function fits every slot, used or not, so it starts with few.
+SLOTS = 16
+# The batches of draws in one pass over the tiles. Compiled passes take one or this many, and so have two shapes.
+PASS_BATCHES = 4
+
+
+def _key(task: Task) -> np.ndarray:
+    return task.rng("multipliers").integers(2**32, size=2, dtype=np.uint32)
+
+
+def calibrated(basis: Array, task: Task, keep: Array, *, alpha: float, slots: int = SLOTS) -> Selected:
+    """The selection as a pure function of fixed shapes, for ``jit`` and ``vmap``.
+
+    ``basis`` is (covariate, width, row), as ``kernels.basis.rank_splines`` makes it, and ``keep`` holds positions.
+    Unless the result says ``overflow``, it is that of ``select``. ``slots`` bounds how many covariates are selected.
+    """
+    problem = as_problem(task, basis, keep)
+    basis, keep, key = map(namespace(problem).asarray, (basis, keep, _key(task)))
+    return selection.search(selection.Held(basis), problem, keep, key, alpha=alpha, slots=slots)
+
+
+class _Tiled:
+    """Covariates that are read a tile at a time. Only the members of the model are held."""
+
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates = candidates
+        self._blocks: dict[int, Block] = {}
+        self.size = candidates.count, candidates.n * int(candidates.widths.sum())
+
+    def columns(self, problem: Problem, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slots = np.flatnonzero(members != EMPTY)
+        new = np.setdiff1d(members[slots], list(self._blocks))
+        known = self._blocks | self._candidates.blocks(new, problem.multipliers.T, problem.weights)
+        self._blocks = {member: known[member] for member in members[slots]}
+        blocks = [block.values for block in self._blocks.values()]
+        return np.vstack([problem.multipliers[:0], *blocks]), slots.repeat([len(block) for block in blocks])
+
+    def look(self, problem: Problem, fit: Projection, key: Array, start: Array, stop: Array, seen: Look) -> Look:
+        candidates, (statistic, rank, least) = self._candidates, seen
+        span = memory.pad(candidates.padded(fit.span), memory.bucket(fit.span.shape[1], least=4, steps=1), axis=1)
+        shared, least = (candidates.padded_problem(problem), span), least.copy()
+        width = int(np.clip(12 * memory.chunk_rows(candidates.n) // wild.BATCH, 1, PASS_BATCHES))
+        for first in range(start, stop, width):
+            batches = np.arange(first, first + (width if stop - first > 1 else 1))
+            probes, noise = wild.probes(problem, fit, key, batches)
+            results = candidates.sweep(scores.conditional, *shared, candidates.padded(probes), label="Testing", shown=1)
+            if first == 0:
+                statistic, rank = candidates.collect(results, 0)[:, 0] / noise[0], candidates.collect(results, 1)
+            peaks = np.zeros((max(result.peaks.shape[1] for _, result in results), len(noise)), np.float32)
+            for _, result in results:
+                ranks = result.peaks.shape[1]
+                peaks[:ranks] = np.maximum(peaks[:ranks], result.peaks.max(axis=0))
+            wanted = batches < stop
+            least[batches[wanted]] = selection.least_log_p(peaks, noise).reshape(len(batches), -1)[wanted]
+        return Look(statistic, rank, least)
 
 
 class Selection(NamedTuple):
     columns: np.ndarray
+    """Kept and selected covariates, in order."""
     p_value: float
     """Of the test that no covariate outside ``keep`` modifies the effect."""
+    at_floor: bool
+    """Whether no draw of the bootstrap was as extreme, so that ``p_value`` is only an upper bound."""
+    runner_up: int | None
+    """When nothing beyond ``keep`` is selected, the covariate that came closest."""
 
 
-def _noise_weights(task: Task) -> np.ndarray:
-    """Their product with squared root-weighted residuals is the null variance of a unit block's score."""
-    spread = task.weights * task.spread
-    return (spread / spread.sum()).astype(np.float32)
-
-
-def _probes(task: Task, residual: np.ndarray, span: np.ndarray, draws: int, height: int) -> Iterator[tuple]:
-    """The residual and its wild-bootstrap copies, with their null variances, in as few batches as memory allows."""
-    n, rng, shares = len(residual), task.rng("multipliers"), _noise_weights(task)
-    batches = -(-(draws + 1) // (12 * memory.chunk_rows(n)))
-    size = -(-(draws + 1) // batches)
-    probes, pieces = memory.aligned((height, size)), memory.cached_rows(n, size)
-    for batch in range(batches):
-        drawn = rng.integers(256, size=(n if task.clusters is None else task.clusters.max() + 1, size), dtype=np.uint8)
-        inside, noise = np.zeros((span.shape[1], size), np.float32), np.full(size, 1e-14)
-        for rows in pieces:
-            probes[rows] = drawn[rows if task.clusters is None else task.clusters[rows]] >= _LOW_BYTES
-            probes[rows] *= _HIGH - _LOW
-            probes[rows] += _LOW
-            if batch == 0:
-                probes[rows, 0] = 1
-            probes[rows] *= residual[rows, None]
-            inside += span[rows].T @ probes[rows]
-        for rows in pieces:
-            probes[rows] -= span[rows] @ inside
-            noise += shares[rows] @ probes[rows] ** 2
-        yield probes, noise
-
-
-def _test(candidates: Candidates, task: Task, fit: Projection, draws: int) -> tuple[Evidence, np.ndarray]:
-    """Each covariate's evidence given the fit, and the sorted smallest p-values of the bootstrap draws."""
-    span, residual = fit.span(), fit.root * fit.score
-    residual = residual - span @ (span.T @ residual)
-    padded_span = memory.pad(candidates.padded(span), memory.bucket(span.shape[1], least=16, steps=1), axis=1)
-    arrays = candidates.padded(task.multipliers.T * fit.root, axis=1), padded_span
-    smallest: list[np.ndarray] = []
-    for probes, noise in _probes(task, residual, span, draws, candidates.rows):
-        results = candidates.sweep(scores.conditional, *arrays, probes, label="Testing", shown=1)
-        if not smallest:
-            evidence = Evidence(candidates.collect(results, 0)[:, 0] / noise[0], candidates.collect(results, 1))
-        peaks = np.zeros((max(result.peaks.shape[1] for _, result in results), probes.shape[1]))
-        for _, result in results:
-            ranks = result.peaks.shape[1]
-            peaks[:ranks] = np.maximum(peaks[:ranks], result.peaks.max(axis=0))
-        smallest.append(Evidence(peaks / noise, np.arange(1, len(peaks) + 1)[:, None]).p_values.min(axis=0))
-    return evidence, np.sort(np.concatenate(smallest)[1 : draws + 1])
-
-
-def _prune(task: Task, kept: list[np.ndarray], members: dict[int, Block], threshold: float) -> dict[int, Block]:
-    """Drop the weakest member while its p-value, given the others, is above the threshold."""
-    members = dict(members)
-    while members:
-        fit = Projection(task, kept + [block.values for block in members.values()])
-        size = int(np.count_nonzero(task.weights))
-        noise = (_noise_weights(task) @ (fit.root * fit.score) ** 2 + 1e-14) / fit.curvature**2
-        noise *= size / max(size - len(fit.coef), 1)
-        ranks = np.array([len(block.values) for block in members.values()])
-        ends = len(fit.coef) - ranks.sum() + np.cumsum(ranks)
-        spans = [slice(end - rank, end) for end, rank in zip(ends, ranks, strict=True)]
-        inverse = np.linalg.inv(fit.gram)
-        wald = [fit.coef[span] @ np.linalg.solve(inverse[span, span], fit.coef[span]) for span in spans]
-        evidence = Evidence(np.array(wald) / noise, ranks)
-        weakest = evidence.strongest(len(ranks))[-1]
-        if evidence.p_values[weakest] <= threshold:
-            break
-        del members[list(members)[weakest]]
-    return members
+def named(found: Selected, kept: int) -> Selection:
+    """A pure result in Python's types."""
+    columns = np.sort(found.members[found.members != EMPTY]).astype(int)
+    extreme = round(float(found.p_value) * (int(found.draws) + 1))
+    runner_up = int(found.strongest) if len(columns) == kept and found.strongest != EMPTY else None
+    return Selection(columns, extreme / (int(found.draws) + 1), extreme == 1, runner_up)
 
 
 def select(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -> Selection:
     """Add every covariate that beats the bootstrap threshold given the model so far, prune, and repeat."""
-    draws = max(LEAST_DRAWS, int(np.ceil(5 / alpha)) - 1)
-    kept = [block.values for block in candidates.blocks(keep, task.multipliers, task.weights).values()]
-    members: dict[int, Block] = {}
-    visited: list[set[int]] = []
-    while set(members) not in visited:
-        fit = Projection(task, kept + [block.values for block in members.values()])
-        evidence, smallest = _test(candidates, task, fit, draws)
-        threshold = smallest[int(alpha * (draws + 1) + 1e-9) - 1]
-        strongest = evidence.strongest(MOST_ENTERING)
-        p_values = evidence.take(strongest).p_values
-        if not visited:
-            p_value = (1 + np.count_nonzero(smallest <= p_values.min(initial=1))) / (draws + 1)
-        visited.append(set(members))
-        entering = strongest[p_values < threshold]
-        room = np.count_nonzero(task.weights) / 2 - len(fit.coef)
-        entering = entering[np.cumsum(evidence.freedom[entering]) <= room]
-        members = _prune(task, kept, members | candidates.blocks(entering, task.multipliers, task.weights), threshold)
-    return Selection(np.union1d(keep, np.array(list(members), int)), float(p_value))
+    slots = min(candidates.count, selection.MOST_ENTERING * selection.MOST_ROUNDS)
+    source = _Tiled(candidates)
+    return named(selection.search(source, as_problem(task), keep, _key(task), alpha=alpha, slots=slots), len(keep))
 
 
 def picks_on_halves(

@@ -55,6 +55,7 @@ RECORDS = (
     Record("means", "reports.averages:Means", "estimate[mean] covariance[mean, mean]"),
     Record("facts", "reports.summary:Facts", "counts[Arm] overlap[Arm, 2]"),
     Record("path", "recipes.penalised:PathRecord", "traced[traced] norms[lambda, traced]"),
+    Record("selection", "recipes.selection:Selection"),
     # Fitted functions.
     Record("basis", "learners.bases:Basis", "table[knot, column] kinds[column]"),
     Record(

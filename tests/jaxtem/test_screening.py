@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.interpolate import BSpline
-from scipy.stats import chi2
+from scipy.stats import beta, chi2
 from statsmodels.stats.multitest import multipletests
 
 import jaxtem
@@ -13,45 +13,47 @@ from jaxtem.runtime import memory
 PLAIN = {"main_effect": None, "assignment": "randomized", "loss": "squared"}
 
 
-def study(n=300, p=40, arms=2):
-    rng = np.random.default_rng(0)
-    X, arm = rng.lognormal(size=(n, p)), rng.integers(arms, size=n)
-    return X, np.log(X[:, 0]) * arm + np.sqrt(X[:, 1]) * rng.normal(size=n), arm
-
-
 def rank_splines(x):
     knots = np.sort(x)[np.round(np.float32(RANK_LEVELS) * (len(x) - 1)).astype(int)]
     basis = BSpline.design_matrix(np.interp(x, knots, RANK_LEVELS), [0] * 4 + [0.5] + [1] * 4, 3).toarray()[:, 1:]
     return basis - basis.mean(axis=0)
 
 
-@pytest.mark.parametrize("tiled", [False, True])
-@pytest.mark.parametrize(("arms", "clustered"), [(2, False), (3, False), (2, True)])
-def test_the_statistic_is_the_smaller_of_its_two_forms(arms, clustered, tiled, monkeypatch):
+def larger_of_two_p_values(basis, y, contrasts, fixed, units):
+    """By least squares on the whole design: the F test, and Hotelling's test of the units' scores."""
+    null, terms = np.column_stack([fixed, contrasts]), (basis[:, :, None] * contrasts[:, None]).reshape(len(y), -1)
+    without = sm.OLS(y, null).fit()
+    model_based = sm.OLS(y, np.column_stack([null, terms])).fit().compare_f_test(without)[1]
+    partialled = terms - null @ np.linalg.lstsq(null, terms)[0]
+    scores = pd.DataFrame(partialled * without.resid[:, None]).groupby(units).sum().to_numpy()
+    count, width = scores.shape
+    share = scores.sum(axis=0) @ np.linalg.solve(scores.T @ scores, scores.sum(axis=0)) / count
+    spent = contrasts.shape[1] if count < len(y) else null.shape[1]
+    return max(model_based, beta.sf(share, width / 2, (count - spent - width) / 2))
+
+
+@pytest.mark.parametrize(
+    ("arms", "paired", "tiled"), [(2, False, False), (3, False, True), (2, True, False), (2, True, True)]
+)
+def test_the_p_value_is_the_larger_of_its_two_forms(arms, paired, tiled, monkeypatch):
     if tiled:
         for name, size in {"SMALL_DESIGN": 0, "CPU_SLICE_BYTES": 1, "CPU_TILE_BYTES": 1, "CPU_CACHE_BYTES": 0}.items():
             monkeypatch.setattr(memory, name, size)
-    X, y, arm = study(arms=arms)
-    groups = np.arange(300) // 3 if clustered else np.arange(300)
-    result = jaxtem.screen(X, y, treatment=arm, groups=groups if clustered else None, **PLAIN)
+    rng, arm, units = np.random.default_rng(0), np.arange(300) % arms, np.arange(300) // (1 + paired)
+    X = rng.lognormal(size=(300, 20))
+    y = np.log(X[:, 0]) * arm + np.sqrt(X[:, 1]) * rng.normal(size=300)
+    result = jaxtem.screen(X, y, treatment=arm, strata=units if paired else None, **PLAIN)
 
-    received = np.eye(arms)[arm]
-    u = (received - received.mean(axis=0))[:, 1:] * sm.OLS(y, received).fit().resid[:, None]
-    expected = []
-    for basis in map(rank_splines, X.T):
-        explained = basis @ np.linalg.lstsq(basis, u)[0]
-        terms = pd.DataFrame((basis[:, :, None] * u[:, None]).reshape(300, -1)).groupby(groups).sum().to_numpy()
-        sandwich = terms.sum(axis=0) @ np.linalg.solve(terms.T @ terms, terms.sum(axis=0))
-        expected.append(min(299 * np.trace(np.linalg.solve(u.T @ u, explained.T @ explained)), sandwich))
-    np.testing.assert_allclose(result["statistic"], expected, rtol=1e-3)
+    contrasts, fixed = (np.eye(arms)[arm] - 1 / arms)[:, 1:], np.eye(150)[units] if paired else np.ones((300, 1))
+    expected = [larger_of_two_p_values(rank_splines(x), y, contrasts, fixed, units) for x in X.T]
+    np.testing.assert_allclose(np.log(result["p_value"]), np.log(expected), rtol=3e-3, atol=1e-3)
     np.testing.assert_allclose(result["p_value"], chi2.sf(result["statistic"], 4 * (arms - 1)))
     np.testing.assert_allclose(result["q_value"], multipletests(result["p_value"], method="fdr_bh")[1])
 
 
 def test_null_p_values_are_calibrated_under_unequal_noise():
-    X, _, _ = study(p=4000)
     rng = np.random.default_rng(1)
-    arm = rng.binomial(1, 0.2, 300)
+    X, arm = rng.lognormal(size=(300, 4000)), rng.binomial(1, 0.2, 300)
     result = jaxtem.screen(X, rng.standard_t(4, 300) * (1 + 2 * arm), treatment=arm)
     assert 0.01 < (result["p_value"] < 0.05).mean() < 0.06 and not result["selected"].any()
 
