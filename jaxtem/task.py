@@ -51,7 +51,7 @@ class Task:
     def but(self, **changes: Any) -> "Task":
         return replace(self, **changes)
 
-    def take(self, rows: np.ndarray) -> "Task":
+    def take(self, rows: Array) -> "Task":
         arrays = {name: getattr(self, name)[rows] for name in ("target", "multipliers", "weights", "folds")}
         return replace(self, design=self.design.take(rows), **arrays)
 

@@ -79,7 +79,7 @@ def in_turn(function: Callable[[Any], Any], stacks: Any) -> Any:
     if not _on_host(stacks):
         return lax.map(function, stacks)
     leaves, structure = jax.tree.flatten(stacks)
-    results = (function(structure.unflatten(slices)) for slices in zip(*leaves, strict=True))
+    results = (function(jax.tree.unflatten(structure, slices)) for slices in zip(*leaves, strict=True))
     return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 

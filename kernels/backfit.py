@@ -20,26 +20,29 @@ RELAX = 0.95
 # Among correlated blocks, one that enters grows far beyond its gradient's excess over the level.
 ENTRY = 100.0
 # A warm start can have a small gap and still lack a block that is about to enter.
-MIN_ITERATIONS = 4
+MIN_ITERATIONS = {"accelerated": 3, "cyclic": 1}
+# A step that meets up to 4/3 of the curvature that it assumed still helps, but an endless run of them can cycle.
+SLACK, SLACK_ITERATIONS = 1.3, 12
+FINE_ITERATIONS = 30
 
 
 class Problem(NamedTuple):
     design: Float[Array, "width group row"]
     by_row: Float[Array, "row width*group"]
-    """The design transposed. XLA's products are up to four times faster with the summed axis last."""
+    """The design transposed. XLA's products are up to five times faster when their second factor is stored by rows."""
     target: Float[Array, "row"]
     weights: Float[Array, "row"]
     threshold: Float[Array, ""]
 
     def fitted(self, coef: Float[Array, "width group"]) -> Float[Array, "row"]:
-        return self.by_row @ coef.ravel()
+        return coef.ravel() @ self.design.reshape(coef.size, -1)
 
     def score(self, fitted: Float[Array, "row"]) -> Float[Array, "row"]:
         return self.weights * losses.score(self.target - fitted, self.threshold)
 
     def descent(self, score: Float[Array, "row"]) -> Float[Array, "width group"]:
         """The loss's negative gradient."""
-        return (self.design.reshape(-1, score.size) @ score).reshape(self.design.shape[:2])
+        return (score @ self.by_row).reshape(self.design.shape[:2])
 
     def loss(self, fitted: Float[Array, "row"]) -> Float[Array, ""]:
         return self.weights @ losses.value(self.target - fitted, self.threshold)
@@ -64,6 +67,11 @@ class State(NamedTuple):
     iterations: Int[Array, ""]
 
 
+def _inner(left: Array, right: Array) -> Float[Array, ""]:
+    """On a CPU, XLA takes a product several times faster than the same sum."""
+    return left.ravel() @ jnp.broadcast_to(right, left.shape).ravel()
+
+
 def relative_gap(problem: Problem, level: Float[Array, "group"], point: Point, descent: Array) -> Float[Array, ""]:
     """The duality gap over the objective, with each block confined to a ball a little larger than its norm.
 
@@ -72,9 +80,10 @@ def relative_gap(problem: Problem, level: Float[Array, "group"], point: Point, d
     norm = jnp.linalg.norm(point.coef, axis=0)
     excess = (jnp.linalg.norm(descent, axis=0) - level).clip(min=0)
     radius = 2 * norm + ENTRY * excess
-    gap = jnp.sum(level * norm - jnp.sum(point.coef * descent, axis=0) + radius * excess)
+    penalty = level @ norm
+    gap = _inner(level * norm - jnp.sum(point.coef * descent, axis=0) + radius * excess, 1.0)
     # The target is standardised, so an objective below the floor is a perfect fit.
-    return gap / (problem.loss(point.fitted) + level @ norm).clip(min=1e-3 * problem.threshold.clip(1e-3, 1))
+    return gap / (problem.loss(point.fitted) + penalty).clip(min=1e-3 * problem.threshold.clip(1e-3, 1))
 
 
 def accelerated(problem: Problem, level: Float[Array, "group"], state: State) -> State:
@@ -87,16 +96,16 @@ def accelerated(problem: Problem, level: Float[Array, "group"], state: State) ->
 
     step = coef - ahead.coef
     # The floor keeps rounding in the fitted values from passing for curvature once the steps are tiny.
-    length = jnp.sum(step**2 + 1e-10 * coef**2) + 1e-12
+    length = _inner(step, step) + 1e-10 * _inner(coef, coef) + 1e-12
     met = (score - problem.score(moved.fitted)) @ (moved.fitted - ahead.fitted) / length
-    safe = met <= state.curvature
-    onward = jnp.sum(step * (coef - state.point.coef)) >= 0
+    safe = met <= jnp.where(state.iterations < SLACK_ITERATIONS, SLACK, 1) * state.curvature
+    onward = _inner(step, coef - state.point.coef) >= 0
     return State(
         point=Point(*(jnp.where(safe, new, old) for new, old in zip(moved, state.point, strict=True))),
         previous=Point(*(jnp.where(safe, new, old) for new, old in zip(state.point, state.previous, strict=True))),
         curvature=jnp.where(safe, jnp.maximum(RELAX * state.curvature, met), 1.2 * met).clip(min=1e-4),
         streak=jnp.where(safe, jnp.where(onward, state.streak + 1, 0), state.streak),
-        gap=jnp.where(safe, relative_gap(problem, level, ahead, descent), jnp.inf),
+        gap=jnp.where(safe, relative_gap(problem, level, ahead, descent), state.gap),
         iterations=state.iterations + 1,
     )
 
@@ -104,14 +113,18 @@ def accelerated(problem: Problem, level: Float[Array, "group"], state: State) ->
 def cyclic(problem: Problem, level: Float[Array, "group"], state: State) -> State:
     """Sweep over the blocks in turn. For an orthonormal block this is Park's ``[1 - lambda / ||f||]_+ f``."""
 
-    def update(fitted: Array, group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        block, coef, block_level = group
-        weights = problem.weights * losses.reweight(problem.target - fitted, problem.threshold)
-        bound = jnp.abs((block * weights) @ block.T).sum(axis=1).max().clip(min=1e-8)
-        new = soft_threshold(coef + block @ problem.score(fitted) / bound, block_level / bound)
-        return fitted + (new - coef) @ block, new
+    residual = problem.target - state.point.fitted
+    # One parabola above the loss serves the whole sweep.
+    weights = problem.weights * losses.reweight(residual, problem.threshold)
 
-    _, coef = lax.scan(update, state.point.fitted, (problem.design.swapaxes(0, 1), state.point.coef.T, level))
+    def update(score: Array, group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        block, coef, block_level = group
+        gram = ((block[:, None] * block).reshape(-1, score.size) @ weights).reshape(len(block), -1)
+        bound = jnp.abs(gram).sum(axis=1).max().clip(min=1e-8)
+        new = soft_threshold(coef + block @ score / bound, block_level / bound)
+        return score - weights * ((new - coef) @ block), new
+
+    _, coef = lax.scan(update, weights * residual, (problem.design.swapaxes(0, 1), state.point.coef.T, level))
     point = Point(coef.T, problem.fitted(coef.T))
     gap = relative_gap(problem, level, point, problem.descent(problem.score(point.fitted)))
     return state._replace(point=point, gap=gap, iterations=state.iterations + 1)
@@ -120,14 +133,22 @@ def cyclic(problem: Problem, level: Float[Array, "group"], state: State) -> Stat
 SOLVERS = {"accelerated": accelerated, "cyclic": cyclic}
 
 
-def solve(
-    problem: Problem, level: Array, start: Point, curvature: Array, tol: Array, max_iterations: Array, solver: str
-) -> State:
-    """Iterate from ``start`` until the relative gap is below ``tol``; the state's ``gap`` says whether it was."""
+class Accuracy(NamedTuple):
+    """The relative gap must fall to ``tol``, and goes on towards ``fine`` for up to ``FINE_ITERATIONS`` in all."""
+
+    tol: Float[Array, ""]
+    max_iterations: Int[Array, ""]
+    fine: Float[Array, ""] | float = float("inf")
+
+
+def solve(problem: Problem, level: Array, start: Point, curvature: Array, accuracy: Accuracy, solver: str) -> State:
+    """Iterate from ``start`` until the relative gap is small enough; the state's ``gap`` says whether it was."""
     zero = jnp.zeros_like(curvature)
 
     def unfinished(state: State) -> Array:
-        return ((state.gap > tol) | (state.iterations < MIN_ITERATIONS)) & (state.iterations < max_iterations)
+        tol = jnp.where(state.iterations < FINE_ITERATIONS, jnp.minimum(accuracy.fine, accuracy.tol), accuracy.tol)
+        is_early = state.iterations < MIN_ITERATIONS[solver]
+        return ((state.gap > tol) | is_early) & (state.iterations < accuracy.max_iterations)
 
     return lax.while_loop(
         unfinished,

@@ -58,6 +58,10 @@ class Design(NamedTuple):
         inner = self._less_clusters(self._less_strata(values, weights), weights, 1.0)
         return weights * (inner if self.clusters is None else self._less_strata(inner, weights))
 
+    def back(self, scores: Float[Array, "row *column"], weights: Float[Array, "row *column"]) -> Array:
+        """The adjoint of ``within``, weighted. Times a raw column, it gives that column's share of ``scores``."""
+        return weights * self._less_strata(self._less_clusters(scores, weights, 0.5), weights)
+
     def by_unit(self, values: Float[Array, "row *column"]) -> Float[Array, "unit *column"]:
         """Totals that are independent of each other."""
         return values if self.units is None else self.units.totals(values)
@@ -85,6 +89,11 @@ class Design(NamedTuple):
             return Blocks(code, adding(code, len(blocks.size))(code * 0 + 1).astype(code.dtype))
 
         return Design(subset(self.strata), subset(self.clusters), subset(self.units), self.correlation)
+
+    def padded(self, rows: int) -> "Design":
+        """Lengthened by rows that join the first blocks, and must have no weight."""
+        longer = (b and b._replace(code=namespace(b).pad(b.code, (0, rows - len(b.code)))) for b in self[:3])
+        return self._replace(**dict(zip(self._fields, longer, strict=False)))
 
     def correlated_as(self, residual: Float[Array, "row"], weights: Float[Array, "row"]) -> "Design":
         """With the intraclass correlation of these residuals, by the analysis of variance."""

@@ -1,6 +1,7 @@
-"""A stretch of the regularisation path, for every fold at once.
+"""The regularisation path, for every fold at once.
 
-A fold is a weight vector, so one design serves them all and their gradients are one matrix product.
+A fold is a weight vector, called a lane, so one design serves them all and their gradients are one matrix product.
+Lane 0 is the full fit.
 """
 
 from functools import partial
@@ -12,29 +13,20 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from . import backfit, losses
-from .arrays import Array
+from .arrays import Array, namespace
 from .penalties import PENALTIES
 
 
-class Start(NamedTuple):
-    """Where each lane begins: the lasso's solutions at the last two lambdas, and its curvature."""
+class Lanes(NamedTuple):
+    """One problem under several weightings. Each row of ``weights`` and of ``held_out`` sums to one."""
 
-    coef: Float[Array, "lane width group"]
-    earlier: Float[Array, "lane width group"]
-    curvature: Float[Array, "lane"]
-
-
-class Solution(NamedTuple):
-    """Leading axes are (step, chunk, lane) where a stretch returns it."""
-
-    coef: Float[Array, "width group"]
-    scores: Float[Array, "reweighting row"]
-    """Weighted psi of the residuals after the lasso and each reweighted step: what a KKT check needs."""
-    loss: Float[Array, ""]
-    penalty: Float[Array, ""]
-    held_out_loss: Float[Array, ""]
-    gap: Float[Array, ""]
-    iterations: Int[Array, ""]
+    design: Float[Array, "width group row"]
+    by_row: Float[Array, "row width group"]
+    target: Float[Array, "row"]
+    weights: Float[Array, "lane row"]
+    held_out: Float[Array, "lane row"]
+    factors: Float[Array, "group"]
+    """A group's level is lambda times its factor."""
 
 
 class Settings(NamedTuple):
@@ -42,75 +34,143 @@ class Settings(NamedTuple):
     """Of the Huber loss."""
     unit: Float[Array, ""]
     """The loss is divided by this: the threshold for LAD, otherwise one."""
-    tol: Float[Array, ""]
-    max_iterations: Int[Array, ""]
+    accuracy: backfit.Accuracy
+
+
+class Stop(NamedTuple):
+    """A path ends ``patience`` lambdas after its least held-out loss, or with more than ``most_active`` groups in."""
+
+    patience: float = float("inf")
+    most_active: float = float("inf")
+
+
+class Start(NamedTuple):
+    """Where each lane begins: the lasso's solutions at the last two ``lambdas``, and its curvature."""
+
+    coef: Float[Array, "lane 2 width group"]
+    curvature: Float[Array, "lane"]
+    lambdas: Float[Array, "2"]
+    errors: Float[Array, "3"]
+    """The least held-out loss so far, and those at the last two lambdas."""
+
+
+class Solutions(NamedTuple):
+    """What each lambda gave. Those beyond an early stop are zeros."""
+
+    coef: Float[Array, "lambda width group"]
+    """Of the full fit."""
+    objective: Float[Array, "lambda"]
+    active: Int[Array, "lambda"]
+    """How many groups of the full fit are not zero."""
+    picks: Int[Array, "lambda group"]
+    """How many of the other lanes hold each group."""
+    held_out_loss: Float[Array, "lambda fold"]
+    gap: Float[Array, "lambda"]
+    """The worst of any lane."""
+    iterations: Int[Array, "lambda"]
+    scores: Float[Array, "lambda lane*reweighting row"]
+    """Weighted psi of the residuals after the lasso and each reweighted step, if a KKT check needs them."""
+
+
+# The intercept and the average effects take the first two groups.
+FIXED = 2
+# Where the held-out loss is within this share of its least, and no longer falls by the next, lambdas are in close
+# contest. They are solved to a finer gap, so that the choice among them does not hang on the solver's route.
+CLOSE, FLAT, FINE_GAP = 1e-3, 1e-2, 3e-5
+
+
+def length(held_out_loss: Float[Array, "lambda fold"], active: Int[Array, "lambda"], stop: Stop) -> Int[Array, ""]:
+    """How many lambdas a path takes before it stops, or one more than there are if it does not."""
+    xp = namespace(held_out_loss)
+    index, error = xp.arange(len(active)), held_out_loss.sum(axis=1)
+    best_so_far = xp.where(index <= index[:, None], error, xp.inf).argmin(axis=1)
+    ends = (index - best_so_far >= stop.patience) | (active > stop.most_active)
+    return xp.where(ends, index, len(index)).min() + 1
 
 
 def _solve_lane(
-    design: Array,
-    by_row: Array,
-    target: Array,
-    settings: Settings,
-    penalty_name: str,
-    solver: str,
+    problem: backfit.Problem,
     level: Array,
-    stride: Array,
-    weights: Array,
-    held_out: Array,
-    start: Start,
-) -> tuple[Start, Solution]:
-    problem, penalty = backfit.Problem(design, by_row, target, weights, settings.threshold), PENALTIES[penalty_name]
+    guess: backfit.Point,
+    curvature: Array,
+    settings: Settings,
+    penalty: str,
+    solver: str,
+) -> backfit.State:
+    """The states after the lasso and after each of the penalty's reweighted steps, stacked."""
 
-    def descend(carry: tuple[backfit.Point, Array, Array], _: None) -> tuple[tuple, tuple]:
+    def descend(carry: tuple[backfit.Point, Array, Array], _: None) -> tuple[tuple, backfit.State]:
         point, curvature, slope = carry
-        state = backfit.solve(
-            problem, slope * settings.unit, point, curvature, settings.tol, settings.max_iterations, solver
-        )
-        slope = penalty.slope(jnp.linalg.norm(state.point.coef, axis=0), level)
-        return (state.point, state.curvature, slope), (state, problem.score(state.point.fitted))
+        state = backfit.solve(problem, slope * settings.unit, point, curvature, settings.accuracy, solver)
+        slope = PENALTIES[penalty].slope(jnp.linalg.norm(state.point.coef, axis=0), level)
+        return (state.point, state.curvature, slope), state
 
-    guess = start.coef + stride * (start.coef - start.earlier)
-    first = (backfit.Point(guess, problem.fitted(guess)), start.curvature, level)
-    (point, _, _), (states, scores) = lax.scan(descend, first, length=1 + penalty.steps)
-    loss = losses.value(target - point.fitted, settings.threshold) / settings.unit
-    return Start(states.point.coef[0], start.coef, states.curvature[0]), Solution(
-        coef=point.coef,
-        scores=scores / settings.unit,
-        loss=weights @ loss,
-        penalty=penalty.value(jnp.linalg.norm(point.coef, axis=0), level).sum(),
-        held_out_loss=held_out @ loss,
-        gap=states.gap.max(),
-        iterations=states.iterations.sum(),
-    )
+    return lax.scan(descend, (guess, curvature, level), length=1 + PENALTIES[penalty].steps)[1]
 
 
-def stretch(
-    design: Float[Array, "width group row"],
-    by_row: Float[Array, "row width*group"],
-    target: Float[Array, "row"],
-    weights: Float[Array, "lane row"],
-    held_out: Float[Array, "lane row"],
-    factors: Float[Array, "group"],
-    lambdas: Float[Array, "step chunk"],
-    strides: Float[Array, "step"],
+def walk(
+    lanes: Lanes,
+    lambdas: Float[Array, "lambda"],
     start: Start,
     settings: Settings,
+    stop: Stop,
     *,
     penalty: str,
     solver: str,
-    keep_scores: bool,
-) -> tuple[Start, Solution]:
-    """Solve each chunk of lambdas at once, starting from the last solution of the chunk before.
+    chunk: int,
+    keep_scores: bool = False,
+) -> tuple[Start, Solutions]:
+    """Solve ``chunk`` lambdas at a time, each from a guess that is extrapolated along the path, until ``stop``."""
+    by_row = lanes.by_row.reshape(len(lanes.target), -1)
+    problem = partial(backfit.Problem, lanes.design, by_row, lanes.target, threshold=settings.threshold)
+    grid = jnp.pad(lambdas, (0, -len(lambdas) % chunk), mode="edge").reshape(-1, chunk)
 
-    Group j's level is ``lambda * factors[j]``. ``strides`` says how far to extrapolate each warm start along the path.
-    """
-    lane = partial(_solve_lane, design, by_row, target, settings, penalty, solver)
-    over_folds = jax.vmap(lane, (None, None, 0, 0, 0))
+    def solve(
+        lam: Array, last: backfit.Point, before: backfit.Point, curvature: Array, behind: Array, errors: Array
+    ) -> tuple:
+        contested = (chunk > 1) | ((errors[2] <= (1 + CLOSE) * errors[0]) & (errors[1] <= (1 + FLAT) * errors[2]))
+        accuracy = settings.accuracy._replace(fine=jnp.where(contested, FINE_GAP, jnp.inf))
+        level, gone = lam * lanes.factors, behind[0] - behind[1]
+        guess = last.beyond(before, jnp.where(gone > 0, (behind[1] - lam) / gone, 0).clip(0, 1))
+        lane = partial(_solve_lane, settings=settings._replace(accuracy=accuracy), penalty=penalty, solver=solver)
+        states = jax.vmap(lambda weights, *own: lane(problem(weights), level, *own))(lanes.weights, guess, curvature)
+        coef, residual = states.point.coef[:, -1], lanes.target - states.point.fitted
+        loss, norm = losses.value(residual[:, -1], settings.threshold) / settings.unit, jnp.linalg.norm(coef, axis=1)
+        scores = lanes.weights[:, None] * losses.score(residual, settings.threshold) / settings.unit
+        return jax.tree.map(lambda leaf: leaf[:, 0], (states.point, states.curvature)), Solutions(
+            coef=coef[0],
+            objective=lanes.weights[0] @ loss[0] + PENALTIES[penalty].value(norm[0], level).sum(),
+            active=(norm[0, FIXED:] > 0).sum(),
+            picks=(norm[1:] > 0).sum(axis=0),
+            held_out_loss=jnp.einsum("lr,lr->l", lanes.held_out, loss)[1:],
+            gap=states.gap.max(),
+            iterations=states.iterations.max(axis=0).sum(),
+            scores=scores.reshape(-1, len(by_row))[:, : len(by_row) * keep_scores],
+        )
 
-    def step(start: Start, chunk: tuple[Array, Array]) -> tuple[Start, Solution]:
-        starts, solution = jax.vmap(lambda lam: over_folds(lam * factors, chunk[1], weights, held_out, start))(chunk[0])
-        if not keep_scores:
-            solution = solution._replace(scores=solution.scores[..., :0])
-        return jax.tree.map(lambda leaf: leaf[-1], starts), solution
+    def step(index: Array, warm: tuple) -> tuple[tuple, Solutions]:
+        ends, solutions = jax.vmap(lambda lam: solve(lam, *warm))(grid[index])
+        last, curvature = jax.tree.map(lambda leaf: leaf[-1], ends)
+        (*_, behind, errors), error = warm, solutions.held_out_loss[-1].sum()
+        errors = jnp.stack([jnp.minimum(errors[0], error), errors[2], error])
+        return (last, warm[0], curvature, jnp.stack([behind[1], grid[index, -1]]), errors), solutions
 
-    return lax.scan(step, start, (lambdas, strides))
+    def advance(carry: tuple) -> tuple:
+        index, warm, found = carry
+        warm, solutions = step(index, warm)
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
+        return index + 1, warm, jax.tree.map(write, found, solutions)
+
+    def unfinished(carry: tuple) -> Array:
+        index, _, found = carry
+        return (index < len(grid)) & (index * chunk < length(found.held_out_loss, found.active, stop))
+
+    fitted = jax.vmap(jax.vmap(problem(None).fitted))(start.coef)
+    before, last = (backfit.Point(start.coef[:, at], fitted[:, at]) for at in range(2))
+    warm = (last, before, *start[1:])
+    empty = jax.tree.map(
+        lambda leaf: jnp.zeros((grid.size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(step, 0, warm)[1]
+    )
+    _, (last, before, *rest), found = lax.while_loop(unfinished, advance, (0, warm, empty))
+    start = Start(jnp.stack([before.coef, last.coef], axis=1), *rest)
+    return start, jax.tree.map(lambda leaf: leaf[: len(lambdas)], found)

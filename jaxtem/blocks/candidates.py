@@ -171,6 +171,19 @@ class Candidates:
                 tile.missing = bool(np.isnan(tile.values).any())
         return tiles
 
+    def units(self, columns: np.ndarray, count: int, rows: int) -> np.ndarray:
+        """The unit values or codes of some covariates, padded with zeros to (count, rows)."""
+        units, order = memory.aligned((count, rows)), np.argsort(columns)
+
+        def own(start: int, stop: int) -> list[tuple[np.ndarray, np.ndarray]]:
+            tiles = self._subset(np.sort(columns[(columns >= start) & (columns < stop)]), 1)
+            return lanes.run(lambda tile: (tile.columns, self._load(tile, compiled=False)[0]), tiles)
+
+        for share in hosts.share(own, self.count, self._hosts):
+            for found, values in share:
+                units[order[np.searchsorted(columns, found, sorter=order)], : self.n] = values[:, : self.n]
+        return units
+
     def blocks(self, columns: Any, multipliers: np.ndarray, weights: np.ndarray) -> dict[int, Block]:
         """The blocks of a few covariates times ``multipliers`` (row, contrast), orthonormal under ``weights``."""
         columns = np.asarray(columns, int)

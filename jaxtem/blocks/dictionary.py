@@ -1,74 +1,98 @@
-"""The groups that a path chooses among: blocks already in memory, or covariates streamed in tiles."""
+"""The groups that a path chooses among, as trees of arrays that make their own blocks under ``jit``."""
 
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import numpy as np
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Bool, Float, Int
 
-from ..kernels import basis as basis_kernel
-from ..kernels import scores
+from ..kernels import basis as kernel
+from ..kernels.arrays import Array
 from ..runtime import memory
 from ..task import Task
-from .candidates import Block, Candidates
+
+# The design has absorbed a direction of which it leaves less than ``kernel.RANK_TOLERANCE`` of this share.
+ABSORBED = 1e-3
 
 
-def _whitening(basis: Any, multipliers: Any, weights: Any) -> Any:
-    return basis_kernel.orthonormal_blocks(basis, multipliers, weights)[1:]
+class Blocks(NamedTuple):
+    """Each group's columns, padded with zeros to one width."""
+
+    values: Float[Array, "group width row"]
+    transform: Float[Array, "group width basis*contrast"]
+    """The map that made them from the group's basis times the multipliers."""
+
+    @property
+    def ranks(self) -> Int[Array, "group"]:
+        return self.transform.any(axis=2).sum(axis=1)
 
 
-class Dictionary(Protocol):
-    ranks: np.ndarray
-
-    def blocks(self, groups: np.ndarray) -> dict[int, Block]: ...
-
-    def gradient_norms(self, score: np.ndarray) -> np.ndarray:
-        """For each group, the largest norm of its product with a row of ``score`` (lane, row)."""
+def within(columns: Float[Array, "*column row"], task: Task) -> Float[Array, "*column row"]:
+    """Less what the task's strata and clusters explain."""
+    flat = task.design.within(columns.reshape(-1, columns.shape[-1]).T, task.weights[:, None])
+    return flat.T.reshape(columns.shape)
 
 
-class Held:
-    """Blocks that are few enough to be in the working set from the start."""
-
-    def __init__(self, blocks: list[Block]) -> None:
-        self._blocks, self.ranks = blocks, np.array([len(block.values) for block in blocks])
-
-    def blocks(self, groups: np.ndarray) -> dict[int, Block]:
-        return {group: self._blocks[group] for group in groups}
-
-    def gradient_norms(self, score: np.ndarray) -> np.ndarray:
-        score = score.T.astype(np.float32)
-        return np.sqrt([((block.values @ score) ** 2).sum(axis=0).max() for block in self._blocks])
+def orthonormal(basis: Float[Array, "group width row"], task: Task) -> Blocks:
+    """A centred basis times the multipliers, within the design, and orthonormal under the task's weights."""
+    shares, raw = task.weights / task.weights.sum(), kernel.interact(basis, task.multipliers.T)
+    columns = within(raw, task)
+    gram = reference = (columns * shares) @ columns.swapaxes(1, 2)
+    if task.design.strata is not None:
+        reference = gram + ABSORBED * ((raw * raw) @ shares)[:, :, None]
+    transform = kernel.whitener(gram, reference)[0]
+    return Blocks(transform @ columns, transform)
 
 
-class Streamed:
-    """Covariates whose blocks are built only when they join the working set."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Splines:
+    """Covariates: numbers on the unit scale, which get ``df`` splines, and factors' codes, which get indicators."""
 
-    def __init__(self, candidates: Candidates, task: Task) -> None:
-        self._candidates, self._task = candidates, task
-        self._multipliers, self._shares = (
-            candidates.padded(task.multipliers),
-            candidates.padded(task.weights / task.weights.sum()),
-        )
-        results = candidates.sweep(_whitening, self._multipliers.T.copy(), self._shares)
-        self._transforms = {columns[0]: transform for columns, (transform, _) in results}
-        self.ranks = candidates.collect(results, 1).astype(int)
+    unit: Float[Array, "group row"]
+    is_factor: Bool[Array, "group"]
+    df: int = field(metadata={"static": True})
+    missing: bool = field(default=False, metadata={"static": True})
+    indicators: int = field(default=0, metadata={"static": True})
+    """How many the widest factor needs."""
 
-    def blocks(self, groups: np.ndarray) -> dict[int, Block]:
-        return self._candidates.blocks(groups, self._task.multipliers, self._task.weights)
+    @property
+    def width(self) -> int:
+        return max(self.df + self.missing, self.indicators)
 
-    def gradient_norms(self, score: np.ndarray) -> np.ndarray:
-        candidates = self._candidates
-        score = memory.pad(score, memory.lane_count(len(score)))
-        probes = (self._multipliers[:, :, None] * candidates.padded(score.T)[:, None, :]).reshape(candidates.rows, -1)
-        # Centring the probes gives the products that centring every basis would.
-        probes -= self._shares[:, None] * probes.sum(axis=0)
-        results = candidates.sweep(scores.gradient_norms, probes, beside=self._transforms, expansion={"centred": False})
-        return candidates.collect(results, 0)
+    def take(self, rows: Int[Array, "row"]) -> "Splines":
+        return replace(self, unit=self.unit[:, rows])
+
+    def basis(self, weights: Float[Array, "row"] | None = None) -> Float[Array, "group width row"]:
+        """Centred under ``weights``, which sum to one, if they are given."""
+
+        def expand(indicators: int) -> Array:
+            columns = kernel.Expansion(self.df, self.missing, indicators, weights is not None)(self.unit, weights)
+            return jnp.pad(columns, ((0, 0), (0, self.width - columns.shape[1]), (0, 0)))
+
+        return jnp.where(self.is_factor[:, None, None], expand(self.width), expand(0)) if self.indicators else expand(0)
+
+    def blocks(self, task: Task) -> Blocks:
+        count, shares = len(self.unit), task.weights / task.weights.sum()
+        most = memory.slice_columns(len(shares), self.width * task.multipliers.shape[1])
+        size = max(each for each in range(1, min(most, count) + 1) if count % each == 0)
+        slices = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), self)
+        blocks = lax.map(lambda piece: orthonormal(piece.basis(shares), task), slices)
+        return jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), blocks)
 
 
-# Up to this many columns, products with the whole design cost less than checking a working set would.
-WHOLE_COLUMNS = 2048
+class Given(NamedTuple):
+    """Blocks that the caller has made, each scaled so that its coefficients' norm is the one to penalise."""
+
+    made: Blocks
+
+    def take(self, rows: Int[Array, "row"]) -> "Given":
+        return Given(self.made._replace(values=self.made.values[..., rows]))
+
+    def blocks(self, task: Task) -> Blocks:
+        return self.made._replace(values=within(self.made.values, task))
 
 
-def dictionary(candidates: Candidates, task: Task) -> Dictionary:
-    if candidates.count * candidates.widths.max() * task.multipliers.shape[1] > WHOLE_COLUMNS:
-        return Streamed(candidates, task)
-    return Held(list(candidates.blocks(np.arange(candidates.count), task.multipliers, task.weights).values()))
+Dictionary = Splines | Given

@@ -1,24 +1,50 @@
-"""The regularisation path: its grid, working sets with a full KKT check, and early stopping."""
+"""The regularisation path of a task as one pure function: its blocks, its null fit, its grid and its solutions."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from jaxtyping import Bool, Float, Int
 
-from ..kernels import losses
-from ..kernels.path import Settings
-from ..runtime import memory, progress
-from ..study.messages import warn
+from ..kernels import gram, losses, path
+from ..kernels.arrays import Array, namespace, repeat, solve
+from ..kernels.backfit import Accuracy
+from ..kernels.path import FIXED, Lanes, Settings, Solutions, Start, Stop
+from ..runtime import memory
 from ..task import Task
-from .dictionary import Dictionary, Held
-from .projection import Projection, fixed_columns
-from .working_set import AVERAGES, INTERCEPT, WorkingSet
+from .dictionary import Blocks, Dictionary, within
 
 MAX_ITERATIONS = 50_000
 # Cross-validated error that has not improved in this many lambdas is well past its best.
 PATIENCE = 10
+# Reweighted steps bring a Huber fit well within its standard error; LAD's converge more slowly.
+REWEIGHTINGS = {"squared": 0, "huber": 8, "lad": 40}
+BISECTIONS, RIDGE = 20, 1e-6
+# Warm starts win on a CPU. An accelerator has room for this many lambdas at once.
+LAMBDAS_AT_ONCE = 10
+
+
+class Numbers(NamedTuple):
+    """The options that are data, so that changing them compiles nothing."""
+
+    lambdas: Float[Array, "lambda"]
+    relative: Bool[Array, ""]
+    """Whether ``lambdas`` are multiples of the least one that leaves the model empty."""
+    threshold: Float[Array, ""]
+    """Huber's, in robust standard deviations of the null fit's residuals."""
+    newton_threshold: Float[Array, ""]
+    absolute: Bool[Array, ""]
+    reweightings: Int[Array, ""]
+    accuracy: Accuracy
+
+
+class Method(NamedTuple):
+    """The options that are static."""
+
+    penalty: str
+    solver: str
+    chunk: int
 
 
 @dataclass(frozen=True)
@@ -26,161 +52,196 @@ class PathOptions:
     penalty: str = "lasso"
     solver: str = "accelerated"
     lambdas: Any = 50
-    """A count, or falling values on the task's scale."""
+    """A count, or falling values for an outcome in the user's units."""
     min_ratio: float = 0.01
     tol: float = 3e-3
     exact_lad: bool = True
     """Otherwise LAD is rounded off as the learners round it, which takes far fewer iterations."""
 
+    @property
+    def method(self) -> Method:
+        return Method(self.penalty, self.solver, 1 if memory.on_cpu() else LAMBDAS_AT_ONCE)
 
-class Step(NamedTuple):
-    """The solutions at one lambda. Lane 0 is the full fit."""
-
-    level: float
-    average: np.ndarray
-    """The coefficients of the task's multipliers."""
-    active: np.ndarray
-    coef: np.ndarray
-    """(active group, width), on the orthonormal blocks."""
-    transforms: list[np.ndarray]
-    picks: np.ndarray
-    """Each group once for every other lane in which it is active."""
-    objective: float
-    held_out_loss: np.ndarray
-    gap: float
-
-    def raw_coef(self) -> list[np.ndarray]:
-        """Each active group's coefficients on the columns that its block was made from."""
-        return [coef[: len(transform)] @ transform for coef, transform in zip(self.coef, self.transforms, strict=True)]
-
-
-class Path:
-    """Solves a task over ``dictionary`` for the full fit and for each row of ``lane_weights``."""
-
-    def __init__(
-        self,
-        dictionary: Dictionary,
-        task: Task,
-        options: PathOptions,
-        free: np.ndarray,
-        lane_weights: np.ndarray,
-        held_out: np.ndarray | None = None,
-    ) -> None:
-        self._dictionary, self._task, self._options, self._free = dictionary, task, options, free
-        self._factors = np.sqrt(dictionary.ranks)
-        self._factors[free] = 0
-
-        free_blocks = [block.values for block in dictionary.blocks(free).values()]
-        loss = losses.LOSSES[task.loss]
-        self.threshold = (loss.threshold if options.exact_lad else loss.newton_threshold) * Projection(
-            task, free_blocks
-        ).scale
-        null = Projection(task, free_blocks, self.threshold)
-        unit = self.threshold if loss.degree == 1 else 1.0
-        self._pull = self._relative(dictionary.gradient_norms((null.root**2 * null.score / unit)[None]))
-        self._largest = max(self._pull.max(), 1e-6)
-        self.lambdas = options.lambdas
-        if np.ndim(self.lambdas) == 0:
+    def numbers(self, task: Task, scale: Array = 1.0) -> Numbers:
+        """For a task whose target is the user's outcome over ``scale``."""
+        xp, loss, relative = namespace(task.robust, scale), losses.LOSSES[task.loss], np.ndim(self.lambdas) == 0
+        absolute = xp.logical_and(task.robust, loss.degree == 1)
+        if relative:
             # The margin keeps the first model empty despite rounding and the null fit's tolerance.
-            self.lambdas = self._largest * 1.001 * options.min_ratio ** np.linspace(0, 1, options.lambdas)
-
-        settings = Settings(
-            np.float32(self.threshold), np.float32(unit), np.float32(options.tol), np.int32(MAX_ITERATIONS)
+            lambdas = 1.001 * self.min_ratio ** np.linspace(0, 1, self.lambdas)
+        else:
+            lambdas = self.lambdas / xp.where(absolute, 1, scale)
+        threshold = xp.where(task.robust, loss.threshold if self.exact_lad else loss.newton_threshold, np.inf)
+        return Numbers(
+            lambdas.astype(np.float32),
+            np.bool_(relative),
+            threshold.astype(np.float32),
+            xp.asarray(task.threshold),
+            absolute,
+            (task.robust * xp.asarray(REWEIGHTINGS[task.loss])).astype(np.int32),
+            Accuracy(np.float32(self.tol), np.int32(MAX_ITERATIONS)),
         )
-        self._set = WorkingSet(task, lane_weights, held_out, settings, options.penalty, options.solver)
-        sizes = np.cumsum([len(block) for block in fixed_columns(task) + free_blocks])[:-1]
-        free_coef = dict(zip([INTERCEPT, AVERAGES, *free], np.split(null.coef, sizes), strict=True))
-        self._is_whole = isinstance(dictionary, Held)
-        first = np.flatnonzero(dictionary.ranks) if self._is_whole else free
-        blocks = dictionary.blocks(first)
-        self._transforms = {group: block.transform for group, block in blocks.items()}
-        self._set.begin(blocks, self._factors, free_coef, memory.bucket(len(first) + 2, 16, steps=8), self._is_whole)
-
-    def _relative(self, norms: np.ndarray) -> np.ndarray:
-        """The lambda at which each group's gradient would reach its level."""
-        return np.divide(norms, self._factors, out=np.zeros(len(norms)), where=self._factors > 0)
-
-    def _report(self, levels: np.ndarray, solutions: list) -> Iterator[Step]:
-        groups, scales = self._set.groups, np.sqrt(np.average(self._task.multipliers**2, 0, self._task.weights))
-        for level, solution in zip(levels, solutions, strict=True):
-            live = solution.coef.any(axis=1) & (groups >= 0)
-            yield Step(
-                level=float(level),
-                average=solution.coef[0, : len(scales), 1] / scales,
-                active=groups[live[0]],
-                coef=solution.coef[0].T[live[0]],
-                transforms=[self._transforms[group] for group in groups[live[0]].tolist()],
-                picks=np.repeat(groups, live[1:].sum(axis=0)),
-                objective=float(solution.loss[0] + solution.penalty[0]),
-                held_out_loss=solution.held_out_loss[1:].copy(),
-                gap=float(solution.gap.max()),
-            )
-
-    def _whole(self) -> Iterator[Step]:
-        # On a CPU a stretch is solved in turn, so what lies beyond an early stop is wasted.
-        most = max(len(self.lambdas) // 5, 4) if memory.on_cpu() else memory.lanes_that_fit(self._set.lambda_bytes)
-        size = min(most, len(self.lambdas))
-        for start in range(0, len(self.lambdas), size):
-            levels = self.lambdas[start : start + size]
-            yield from self._report(levels, self._set.solve(levels, size, keep_scores=False))
-
-    def _admit(self, held: np.ndarray, pull: np.ndarray, room: int) -> None:
-        """Fill the working set with ``held``, and then with at least ``room`` of the groups that pull hardest."""
-        count = max(len(held) + room + 2, len(self._set.groups))
-        size = memory.bucket(count, least=256, steps=1 if count < 2048 else 2)
-        priority = pull.copy()
-        priority[held] = np.inf
-        groups = np.argsort(-priority, kind="stable")[: size - 2]
-        blocks = self._dictionary.blocks(np.setdiff1d(groups, self._set.groups))
-        self._transforms |= {group: block.transform for group, block in blocks.items()}
-        self._set.replace(groups, blocks, size)
-
-    def _streamed(self) -> Iterator[Step]:
-        pull, size, entered = self._pull, 2 if memory.on_cpu() else 5, 0
-        for start in range(0, len(self.lambdas), size):
-            levels = self.lambdas[start : start + size]
-            missed = held = before = np.union1d(self._free, self._set.active())
-            while True:
-                # The strong rule would admit several times the groups that enter, and the check catches any miss.
-                self._admit(held, pull, 128 + 3 * entered // 2)
-                solutions = self._set.solve(levels, size, keep_scores=True)
-                relative = [each.scores / level for each, level in zip(solutions, levels, strict=True)]
-                ratios = self._relative(self._dictionary.gradient_norms(np.vstack(relative)))
-                pull = ratios.copy()
-                inside = self._set.groups[self._set.groups >= 0]
-                ratios[inside] = 0
-                if ratios.max() <= 1 + self._options.tol:
-                    break
-                # Groups that were missed stay in, so that the loop must end.
-                missed = np.union1d(missed, np.argsort(-ratios)[: min(np.count_nonzero(ratios > 1), 128 + len(inside))])
-                held = np.union1d(self._set.active(), missed)
-            entered = len(np.setdiff1d(self._set.active(), before))
-            yield from self._report(levels, solutions)
-
-    def walk(self, finished: Callable[[list[Step]], bool] | None = None) -> list[Step]:
-        """Solve each lambda in turn, until ``finished`` says that the rest are not needed."""
-        steps = []
-        with progress.bar(len(self.lambdas), "Path") as meter:
-            for step in self._whole() if self._is_whole else self._streamed():
-                steps.append(step)
-                meter.update()
-                if finished and finished(steps):
-                    break
-        if not (worst := np.max([step.gap for step in steps])) <= self._options.tol:
-            message = f"The solver stopped at a relative gap of {worst:.1e}, above tol={self._options.tol:g}."
-            warn(f"{message} Raise tol or lambda_min_ratio.", ConvergenceWarning)
-        return steps
 
 
-def cross_validated(dictionary: Dictionary, task: Task, options: PathOptions, free: np.ndarray) -> Path:
-    return Path(dictionary, task, options, free, *task.fold_weights())
+class Weightings(NamedTuple):
+    """The rows that each lane fits and the rows that judge it, as multiples of the task's weights."""
+
+    fitted: Float[Array, "lane row"]
+    judged: Float[Array, "lane row"]
+
+    @classmethod
+    def beside_full_fit(cls, fitted: Bool[Array, "other row"]) -> "Weightings":
+        xp = namespace(fitted)
+        return cls(*(xp.pad(each, ((1, 0), (0, 0)), constant_values=True) for each in (fitted, ~fitted)))
+
+    @classmethod
+    def folds(cls, task: Task) -> "Weightings":
+        return cls.beside_full_fit(task.folds != np.arange(task.n_folds)[:, None])
 
 
-def cv_error(steps: list[Step]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean held-out loss at each lambda, and its standard error over folds."""
-    loss = np.array([step.held_out_loss for step in steps], float)
-    return loss.mean(axis=1), loss.std(axis=1, ddof=1) / np.sqrt(loss.shape[1])
+class Path(NamedTuple):
+    """A path on the task's scale. Only the first ``length`` lambdas were reached; the rest hold zeros."""
+
+    lambdas: Float[Array, "lambda"]
+    objective: Float[Array, "lambda"]
+    gap: Float[Array, "lambda"]
+    """The worst relative duality gap of any lane."""
+    held_out_loss: Float[Array, "lambda fold"]
+    average: Float[Array, "lambda contrast"]
+    """The coefficients of the task's multipliers."""
+    coef: Float[Array, "lambda group basis*contrast"]
+    """Each group's coefficients on the columns that its block was made from."""
+    norms: Float[Array, "lambda group"]
+    picks: Int[Array, "lambda group"]
+    """How many of the lanes beside the full fit hold each group."""
+    length: Int[Array, ""]
+
+    @classmethod
+    def of(cls, lambdas: Array, found: Solutions, transform: Array, task: Task, stop: Stop) -> "Path":
+        xp, coef = namespace(found), found.coef[:, : transform.shape[1], FIXED:]
+        return cls(
+            lambdas,
+            found.objective,
+            found.gap,
+            found.held_out_loss,
+            found.coef[:, : task.multipliers.shape[1], FIXED - 1] / multiplier_sizes(task),
+            (coef.transpose(2, 0, 1) @ transform).swapaxes(0, 1),
+            xp.linalg.norm(coef, axis=1),
+            found.picks[:, FIXED:],
+            path.length(found.held_out_loss, found.active, stop).clip(max=len(lambdas)),
+        )
+
+    @property
+    def worst_gap(self) -> Float[Array, ""]:
+        """NaN if the solver broke down."""
+        xp = namespace(self.gap)
+        return xp.where(xp.arange(len(self.gap)) < self.length, self.gap, 0).max()
 
 
-def past_best(steps: list[Step], patience: int = PATIENCE) -> bool:
-    return len(steps) - 1 - int(np.argmin([step.held_out_loss.mean() for step in steps])) >= patience
+def multiplier_sizes(task: Task) -> Float[Array, "contrast"]:
+    return (task.weights @ task.multipliers**2 / task.weights.sum()) ** 0.5
+
+
+def pack(blocks: Blocks, task: Task, free: Int[Array, "free"], weightings: Weightings, parts: int = 0) -> Lanes:
+    """The solver's arrays. No penalty touches the intercept, the average effects or the ``free`` groups.
+
+    With ``parts``, the rows are sorted into that many folds, and each is replaced by a few with its Gram matrix.
+    """
+    (count, width, _), contrasts = blocks.values.shape, task.multipliers.shape[1]
+    fixed = jnp.vstack([task.target, jnp.ones_like(task.target), (task.multipliers / multiplier_sizes(task)).T])
+    fixed, values, weights = within(fixed, task), blocks.values, task.weights
+    totals = [(each @ weights).clip(min=1e-30)[:, None] for each in weightings]
+    if parts:
+        ends = (task.folds <= np.arange(parts)[:, None]).sum(axis=1)
+        rows = gram.equivalent_rows([fixed, values.reshape(count * width, -1)], weights, ends)
+        fixed, values, weights = rows[: len(fixed)], rows[len(fixed) :].reshape(count, width, -1), 1.0
+        weightings = Weightings(*(each[:, ends - 1].repeat(len(rows), axis=1) for each in weightings))
+
+    pieces = [fixed[None, 1:2], fixed[None, 2:], values]
+    pieces = [jnp.pad(piece, ((0, 0), (0, max(width, contrasts) - piece.shape[1]), (0, 0))) for piece in pieces]
+    fitted, judged = (each * weights / total for each, total in zip(weightings, totals, strict=True))
+    factors = jnp.pad(jnp.sqrt(blocks.ranks).at[free].set(0), (FIXED, 0))
+    design = jnp.concatenate(pieces).swapaxes(0, 1)
+    return Lanes(design, design.transpose(2, 0, 1), fixed[0], fitted, judged, factors)
+
+
+def null_fit(lanes: Lanes, free: Int[Array, "free"], numbers: Numbers) -> tuple[Start, Settings, Float[Array, "row"]]:
+    """The fit on the unpenalised groups. It starts every lane and sets the loss's threshold; last comes its score."""
+    groups, weights = jnp.concatenate([jnp.arange(FIXED), free + FIXED]), lanes.weights[0]
+    columns = lanes.design[:, groups].reshape(-1, len(weights))
+
+    def refit(index: Array, state: tuple) -> tuple:
+        """Plain least squares, then reweighted steps that find the scale, and then steps at the path's threshold."""
+        _, residual, scale = state
+        is_settled = index > numbers.reweightings
+        cutoff = jnp.where(index == 0, jnp.inf, jnp.where(is_settled, numbers.threshold, numbers.newton_threshold))
+        weighted = columns * weights * losses.reweight(residual, cutoff * scale)
+        products = weighted @ columns.T
+        ridge = RIDGE * products.diagonal().max() * jnp.eye(len(columns))
+        coef = solve(products + ridge, weighted @ lanes.target[:, None])[:, 0]
+        residual = lanes.target - coef @ columns
+        # The floor keeps a point mass at zero from making the scale vanish.
+        floor = (0.02 * weights @ abs(residual)).clip(min=1e-6)
+        steps = jnp.where(is_settled | (numbers.reweightings == 0), 0, BISECTIONS)
+        return coef, residual, jnp.where(is_settled, scale, losses.robust_scale(residual, weights, steps).clip(floor))
+
+    first = (jnp.zeros(len(columns)), lanes.target, jnp.float32(1))
+    coef, residual, scale = repeat(1 + 2 * numbers.reweightings, refit, first)
+    threshold, count = numbers.threshold * scale, len(lanes.weights)
+    settings = Settings(threshold, jnp.where(numbers.absolute, threshold, 1), numbers.accuracy)
+    coef = jnp.zeros(lanes.design.shape[:2]).at[:, groups].set(coef.reshape(-1, len(groups)))
+    start = Start(
+        jnp.broadcast_to(coef, (count, 2, *coef.shape)), jnp.ones(count), jnp.zeros(2), jnp.array([np.inf, 0, 0])
+    )
+    return start, settings, weights * losses.score(residual, threshold) / settings.unit
+
+
+def pulls(norms: Float[Array, "*lane group"], factors: Float[Array, "group"]) -> Float[Array, "*lane group"]:
+    """The lambda at which gradients of these norms would reach each group's level."""
+    return norms * (factors > 0) / factors.clip(min=1)
+
+
+def grid(numbers: Numbers, pull: Float[Array, "group"]) -> Float[Array, "lambda"]:
+    return numbers.lambdas * namespace(pull).where(numbers.relative, pull.max().clip(min=1e-6), 1)
+
+
+def is_tall(task: Task, columns: int) -> bool:
+    """Whether a cross-validated path should replace each fold by its Gram matrix."""
+    return task.loss == "squared" and len(task.target) > 2 * task.n_folds * (columns + 1)
+
+
+def whole(
+    dictionary: Dictionary,
+    task: Task,
+    free: Int[Array, "free"],
+    weightings: Weightings,
+    numbers: Numbers,
+    stop: Stop,
+    *,
+    method: Method,
+    tall: bool = False,
+) -> Path:
+    """The path of every lane over all the groups at once. ``tall`` needs lanes that weight whole folds."""
+    if tall:
+        order = jnp.argsort(task.folds)
+        dictionary, task = dictionary.take(order), task.take(order)
+        weightings = Weightings(*(each[:, order] for each in weightings))
+    blocks = dictionary.blocks(task)
+    lanes = pack(blocks, task, free, weightings, task.n_folds * tall)
+    start, settings, score = null_fit(lanes, free, numbers)
+    lambdas = grid(numbers, pulls(jnp.linalg.norm(lanes.design @ score, axis=0), lanes.factors))
+    found = path.walk(lanes, lambdas, start, settings, stop, **method._asdict())[1]
+    return Path.of(lambdas, found, blocks.transform, task, stop)
+
+
+def cv_error(found: Path) -> tuple[Float[Array, "lambda"], Float[Array, "lambda"]]:
+    """The mean held-out loss at each lambda that was reached, and its standard error over folds."""
+    loss, xp = found.held_out_loss, namespace(found)
+    error = xp.where(xp.arange(len(loss)) < found.length, loss.mean(axis=1), xp.inf)
+    return error, loss.std(axis=1, ddof=1) / loss.shape[1] ** 0.5
+
+
+def choose(found: Path, one_se: bool = False) -> Int[Array, ""]:
+    """The lambda of least held-out loss, or the largest whose loss is within one standard error of that."""
+    error, se = cv_error(found)
+    return (error <= error.min() + one_se * se[error.argmin()]).argmax()

@@ -1,132 +1,179 @@
-"""The groups that the solver is working on, packed into padded arrays, with each lane's warm start."""
+"""The path over a wide table: a host loop that solves on a working set, and checks every covariate's KKT condition."""
 
+import jax.numpy as jnp
 import numpy as np
 
-from ..kernels import gram, path
-from ..runtime import lanes, memory
-from ..runtime.stages import Stage, resident
+from ..kernels import path as kernel
+from ..kernels import scores
+from ..kernels.arrays import Array
+from ..kernels.path import FIXED, Lanes, Start, Stop
+from ..runtime import memory, progress
+from ..runtime.stages import Stage, to_host
 from ..task import Task
-from .candidates import Block
-from .projection import fixed_columns
+from . import padding, path
+from .candidates import Candidates
+from .dictionary import Blocks, Splines, orthonormal
+from .padding import Padded
+from .path import Method, Numbers, Path
 
-_stretch, _equivalent_rows = Stage(path.stretch), Stage(gram.equivalent_rows)
+# The lambdas between two passes over the table, and the groups whose blocks are built in one call.
+STRETCH, ADMITTED_AT_ONCE = 3, 128
+# The strong rule would admit several times the groups that enter. This room is nearly always enough.
+LEAST_ROOM, ROOM_PER_ENTRANT = 128, 2
+# What a slot holds, if not a covariate.
+EMPTY, UNPENALISED = -1, -2
 
-EMPTY, INTERCEPT, AVERAGES = -1, -2, -3
+
+def _whitening(basis: Array, task: Task) -> tuple[Array, Array]:
+    blocks = orthonormal(basis, task)
+    return blocks.transform, blocks.ranks
 
 
-class WorkingSet:
-    """``groups`` says what each slot of the packed design holds. The intercept and the average effects come first."""
+def _begin(splines: Splines, padded: Padded, numbers: Numbers) -> tuple:
+    blocks = splines.blocks(padded.task)
+    lanes = path.pack(blocks, *padded)
+    return lanes, (blocks.transform, *path.null_fit(lanes, padded.free, numbers))
 
-    def __init__(
-        self,
-        task: Task,
-        lane_weights: np.ndarray,
-        held_out: np.ndarray | None,
-        settings: path.Settings,
-        penalty: str,
-        solver: str,
-    ) -> None:
-        self._task, self._settings, self._static = task, settings, {"penalty": penalty, "solver": solver}
-        self._by_fold = held_out is not None
-        self._count = 1 + len(lane_weights)
-        self._lanes = np.arange(memory.lane_count(self._count)) % self._count
-        self._weights = np.vstack([task.weights, lane_weights], dtype=np.float32)
-        self._held_out = self._weights if held_out is None else np.vstack([task.weights, held_out], dtype=np.float32)
-        self._levels = [np.inf, np.inf]
 
-    def begin(
-        self, blocks: dict[int, Block], factors: np.ndarray, free_coef: dict[int, np.ndarray], size: int, compress: bool
-    ) -> None:
-        """Pack the first groups into ``size`` slots, and start every lane from the fit on the unpenalised ones."""
-        pieces = fixed_columns(self._task) + [block.values for block in blocks.values()]
-        target, weights, held_out = self._task.target, self._weights, self._held_out
-        totals = weights.sum(axis=1, keepdims=True), held_out.sum(axis=1, keepdims=True)
-        is_tall = len(target) > 2 * self._task.n_folds * (1 + sum(map(len, pieces)))
-        if compress and is_tall and self._task.loss == "squared" and (self._by_fold or self._count == 1):
-            pieces, target, weights, held_out = self._compressed(pieces)
+def _widen(lanes: Lanes, *, width: int, size: int) -> Lanes:
+    more = (0, width - len(lanes.design)), (0, size - len(lanes.factors))
+    design, by_row = jnp.pad(lanes.design, (*more, (0, 0))), jnp.pad(lanes.by_row, ((0, 0), *more))
+    return lanes._replace(design=design, by_row=by_row, factors=jnp.pad(lanes.factors, more[1]))
 
-        rows = memory.bucket(len(target), steps=8)
-        lane_arrays = (
-            memory.pad((each / total)[self._lanes], rows, axis=1, dtype=np.float32)
-            for each, total in zip((weights, held_out), totals, strict=True)
-        )
-        self._rows = resident((memory.pad(target, rows, dtype=np.float32), *lane_arrays))
-        self._factors, self.groups = factors, np.zeros(0, int)
-        self._design, self._by_row = np.zeros((0, 0, rows), np.float32), np.zeros((rows, 0, 0), np.float32)
-        empty = np.zeros((len(self._lanes), 0, 0), np.float32)
-        self._start = path.Start(empty, empty, np.ones(len(empty), np.float32))
-        self._fill(dict(zip([INTERCEPT, AVERAGES, *blocks], pieces, strict=True)), size)
-        for group, coef in free_coef.items():
-            for start in self._start[:2]:
-                start[:, : len(coef), self.groups == group] = coef[:, None]
 
-    def active(self) -> np.ndarray:
-        return self.groups[self._start.coef.any(axis=(0, 1)) & (self.groups >= 0)]
+def _place(lanes: Lanes, blocks: Blocks, slots: Array) -> Lanes:
+    """Slots beyond the last are ignored."""
+    values = jnp.pad(blocks.values, ((0, 0), (0, len(lanes.design) - blocks.values.shape[1]), (0, 0)))
+    return lanes._replace(
+        design=lanes.design.at[:, slots].set(values.swapaxes(0, 1), mode="drop"),
+        by_row=lanes.by_row.at[:, :, slots].set(values.T, mode="drop"),
+        factors=lanes.factors.at[slots].set(jnp.sqrt(blocks.ranks), mode="drop"),
+    )
 
-    @property
-    def lambda_bytes(self) -> int:
-        return 16 * (self._start.coef.nbytes + self._rows[1].nbytes)
 
-    def replace(self, groups: np.ndarray, blocks: dict[int, Block], size: int) -> None:
-        """Make ``groups`` the working set. ``blocks`` are those of the newcomers; the rest keep their slots."""
-        self.groups = np.where(np.isin(self.groups, [INTERCEPT, AVERAGES, *groups]), self.groups, EMPTY)
-        self._fill({group: block.values for group, block in blocks.items()}, size)
+_begun, _widened, _built = (Stage(each, stay=True) for each in (_begin, _widen, Splines.blocks))
+_placed, _walked = Stage(_place, stay=True, updates=True), Stage(kernel.walk)
 
-    def _fill(self, pieces: dict[int, np.ndarray], size: int) -> None:
-        old_width, old_size, rows = self._design.shape
-        width = max([old_width, *map(len, pieces.values())])
-        more = (0, width - old_width), (0, size - old_size)
-        if (width, size) != (old_width, old_size):
-            needed = memory.FLOAT * rows * (4 * width * size + 16 * len(self._lanes))
-            memory.require(needed, "The working set", "Raise lambda_min_ratio, lower df or set early_stop=True.")
-            design, by_row = memory.aligned((width, size, rows)), memory.aligned((rows, width, size))
-            design[:old_width, :old_size], by_row[:, :old_width, :old_size] = self._design, self._by_row
-            self._design, self._by_row = design, by_row
-            self.groups = memory.pad(self.groups, size, value=EMPTY)
-        vacant = np.flatnonzero(self.groups == EMPTY)
-        packed = np.zeros((width, len(vacant), rows), np.float32)
-        for at, piece in enumerate(pieces.values()):
-            packed[: len(piece), at, : piece.shape[1]] = piece
-        self._design[:, vacant], self._by_row[:, :, vacant] = packed, packed.transpose(2, 0, 1)
-        self.groups[vacant[: len(pieces)]] = list(pieces)
 
-        starts = np.pad(np.stack(self._start[:2]), ((0, 0), (0, 0), *more))
-        starts[..., vacant] = 0
-        self._start = path.Start(starts[0], starts[1], self._start.curvature)
-        levels = np.float32(self._factors[self.groups.clip(min=0)] * (self.groups >= 0))
-        self._arrays = (*resident((self._design, self._by_row.reshape(rows, -1))), *self._rows, levels)
+def _grown(array: np.ndarray, *shape: int) -> np.ndarray:
+    """With zeros added to its last axes."""
+    return np.pad(
+        array, [(0, new - old) for old, new in zip(array.shape, array.shape[: -len(shape)] + shape, strict=True)]
+    )
 
-    def _compressed(self, pieces: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-        """Replace each fold by a few rows with its Gram matrix. A lane then weights whole folds by 0 or 1."""
-        task = self._task
-        members = [np.flatnonzero(task.folds == fold) for fold in range(task.n_folds)]
-        height, columns = memory.bucket(max(map(len, members))), [*pieces, task.target[None].astype(np.float32)]
-        width = sum(map(len, columns))
 
-        def reduce(rows: np.ndarray) -> np.ndarray:
-            padded = memory.pad(rows, height)
-            data = np.vstack([column.take(padded, axis=1) for column in columns])
-            return _equivalent_rows(data, memory.pad(task.weights[rows], height, dtype=np.float32))
+class _WorkingSet:
+    """The groups that the solver holds on the device. ``groups`` says what is in each slot."""
 
-        reduced = np.hstack(lanes.run(reduce, members, together=False))
-        *pieces, target = np.split(reduced, np.cumsum([len(piece) for piece in pieces]))
-        firsts = [rows[0] for rows in members]
-        weights, held_out = (np.repeat(each[:, firsts] > 0, width, axis=1) for each in (self._weights, self._held_out))
-        return pieces, target[0], weights, held_out
+    def __init__(self, candidates: Candidates, padded: Padded, numbers: Numbers) -> None:
+        self._candidates, self._task, self._free = candidates, padded.task, padded.free
+        splines = padding.splines(candidates, padded.free, len(padded.free) + 1, padded.rows)
+        self._lanes, rest = _begun(splines, padded._replace(free=np.arange(len(padded.free))), numbers)
+        self._transform, self.start, self._settings, self.null_score = to_host(rest)
+        self.groups = np.array([*[UNPENALISED] * FIXED, *padded.free, EMPTY])
 
-    def solve(self, levels: np.ndarray, size: int, keep_scores: bool) -> list[path.Solution]:
-        """One solution for each level: in turn on a CPU, where warm starts win, and all at once elsewhere."""
-        padded = memory.pad(levels, size, value=levels[-1], dtype=np.float32)
-        if memory.on_cpu():
-            history = np.concatenate([self._levels, padded]).clip(max=1e30)
-            before, ahead = history[:-2] - history[1:-1], history[1:-1] - history[2:]
-            strides = np.divide(ahead, before, out=np.zeros(size), where=before > 0).clip(0, 1)
-            grid, self._levels = padded[:, None], list(history[-2:])
-        else:
-            grid, strides = padded[None], np.zeros(1)
-        arguments = (*self._arrays, grid, strides.astype(np.float32), self._start, self._settings)
-        self._start, solution = _stretch(*arguments, keep_scores=keep_scores, **self._static)
-        flat = path.Solution(*(field.reshape(size, *field.shape[2:])[:, : self._count] for field in solution))
-        n = len(self._task.target)
-        solutions = [path.Solution(*(field[at] for field in flat)) for at in range(len(levels))]
-        return [each._replace(scores=np.vstack(each.scores)[:, :n]) for each in solutions]
+    def active(self, start: Start) -> np.ndarray:
+        return self.groups[start.coef[:, -1].any(axis=(0, 1)) & (self.groups >= 0)]
+
+    def _make_room(self, width: int, size: int) -> None:
+        width, rows = max(width, len(self._lanes.design)), len(self._task.target)
+        if (width, size) != self._lanes.design.shape[:2]:
+            padding.require_room(width * size, rows)
+            self._lanes = _widened(self._lanes, width=width, size=size)
+        self._transform = _grown(self._transform, size - FIXED, width, width)
+        self.start = self.start._replace(coef=_grown(self.start.coef, width, size))
+        self.groups = memory.pad(self.groups, size, value=EMPTY)
+
+    def fill(self, held: np.ndarray, pull: np.ndarray, room: int) -> None:
+        """Take ``held``, and at least ``room`` of the groups that pull hardest. Those that stay keep their slots."""
+        held = np.union1d(held, self._free)
+        wanted = max(len(held) + room + FIXED, len(self.groups))
+        size = memory.bucket(min(wanted, len(pull) + FIXED + 1), least=256, steps=1 if wanted < 2048 else 2)
+        self._make_room(0, size := max(size, len(self.groups)))
+        chosen = np.argsort(np.where(np.isin(np.arange(len(pull)), held), -np.inf, -pull), kind="stable")[
+            : size - FIXED
+        ]
+        newcomers = np.setdiff1d(chosen, self.groups)
+        vacant = np.flatnonzero(~np.isin(self.groups, [UNPENALISED, *chosen]))[: len(newcomers)]
+        self.groups[vacant], self.start.coef[..., vacant] = newcomers, 0
+        for first in range(0, len(newcomers), ADMITTED_AT_ONCE):
+            slots = vacant[first : first + ADMITTED_AT_ONCE]
+            splines = padding.splines(self._candidates, self.groups[slots], ADMITTED_AT_ONCE, len(self._task.target))
+            blocks = _built(splines, self._task)
+            if blocks.values.shape[1] > len(self._lanes.design):
+                self._make_room(blocks.values.shape[1], size)
+            self._lanes = _placed(self._lanes, blocks, memory.pad(slots, ADMITTED_AT_ONCE, value=size))
+            transform = to_host(blocks.transform)[: len(slots)]
+            self._transform[slots - FIXED] = _grown(transform, *self._transform.shape[1:])
+
+    def solve(self, lambdas: np.ndarray, method: Method) -> tuple[Start, Path, np.ndarray]:
+        """The lanes' last solutions, the path over the slots, and its (lambda, lane, row) scores."""
+        static = method._replace(chunk=min(method.chunk, len(lambdas)))._asdict()
+        end, found = _walked(self._lanes, lambdas, self.start, self._settings, Stop(), keep_scores=True, **static)
+        return end, Path.of(lambdas, found, self._transform, self._task, Stop()), found.scores
+
+
+class _Table:
+    """Passes over every covariate, which find the groups that pull hardest."""
+
+    def __init__(self, candidates: Candidates, padded: Padded) -> None:
+        self._candidates = candidates
+        self._task = padding.padded_task(padded.task.take(np.arange(candidates.n)), candidates.rows)
+        results = candidates.sweep(_whitening, self._task)
+        self._transforms = {columns[0]: transform for columns, (transform, _) in results}
+        self._factors = np.sqrt(candidates.collect(results, 1))
+        self._factors[padded.free] = 0
+
+    def pulls(self, score: np.ndarray) -> np.ndarray:
+        """For each group, the largest lambda at which a row of ``score`` (lane, row) would bring it in."""
+        candidates, task = self._candidates, self._task
+        weights = task.weights[:, None]
+        score = task.design.back(candidates.padded(score.T[: candidates.n]) / weights.clip(min=1e-30), weights)
+        probes = (task.multipliers[:, :, None] * score[:, None, :]).reshape(candidates.rows, -1)
+        # Centring the probes gives the products that centring every basis would.
+        probes -= weights / weights.sum() * probes.sum(axis=0)
+        results = candidates.sweep(scores.gradient_norms, probes, beside=self._transforms, expansion={"centred": False})
+        return path.pulls(candidates.collect(results, 0), self._factors)
+
+
+def _joined(stretches: list[tuple[np.ndarray, Path]], length: int) -> tuple[np.ndarray, Path]:
+    """One path over the groups that any lane ever held."""
+    held = [part.norms.any(axis=0) | part.picks.any(axis=0) for _, part in stretches]
+    union = np.unique(np.concatenate([groups[used] for (groups, _), used in zip(stretches, held, strict=True)]))
+    parts = []
+    for (groups, part), used in zip(stretches, held, strict=True):
+        by_group = {"coef": _grown(part.coef, stretches[-1][1].coef.shape[2]), "norms": part.norms, "picks": part.picks}
+        for name, values in by_group.items():
+            by_group[name] = np.zeros((len(values), len(union), *values.shape[2:]), values.dtype)
+            by_group[name][:, np.searchsorted(union, groups[used])] = values[:, used]
+        parts.append(part._replace(**by_group)[:-1])
+    return union, Path._make([*map(np.concatenate, zip(*parts, strict=True)), length])
+
+
+def streamed(
+    candidates: Candidates, padded: Padded, numbers: Numbers, stop: Stop, method: Method
+) -> tuple[np.ndarray, Path]:
+    """The covariates that ever entered, and the path over them."""
+    table, working = _Table(candidates, padded), _WorkingSet(candidates, padded, numbers)
+    pull = table.pulls(working.null_score[None])
+    lambdas, stretches, entered = path.grid(numbers, pull).astype(np.float32), [], 0
+    for first in progress.watched(range(0, len(lambdas), STRETCH), "Path"):
+        levels = lambdas[np.arange(first, first + STRETCH).clip(max=len(lambdas) - 1)]
+        held = before = working.active(working.start)
+        while True:
+            working.fill(held, pull, LEAST_ROOM + ROOM_PER_ENTRANT * entered)
+            end, part, found = working.solve(levels, method)
+            pull = table.pulls(np.vstack(found / levels[:, None, None]))
+            missed = np.setdiff1d(np.flatnonzero(pull > 1 + numbers.accuracy.tol), working.groups)
+            if not len(missed):
+                break
+            # Whatever was held stays in, so that the loop must end.
+            worst = missed[np.argsort(-pull[missed])[: len(working.groups)]]
+            held = np.union1d(np.union1d(held, working.active(end)), worst)
+        working.start, entered = end, len(np.setdiff1d(working.active(end), before))
+        stretches.append((working.groups[FIXED:].copy(), part))
+        losses = np.concatenate([each.held_out_loss for _, each in stretches])
+        counts = np.concatenate([(each.norms > 0).sum(axis=1) for _, each in stretches])
+        if (length := kernel.length(losses, counts, stop)) <= len(counts):
+            break
+    return _joined(stretches, min(length, len(lambdas)))

@@ -40,7 +40,7 @@ class _Plan:
     path: PathOptions
     keep: np.ndarray
     level: float | None = None
-    """The cross-validated lambda, on the task's scale."""
+    """The cross-validated lambda, in the user's units."""
 
     def candidates(self, study: Study) -> Candidates:
         return Candidates(study.covariates, study.weights, self.df, raw=self.raw, contrasts=study.n_arms - 1)
@@ -138,7 +138,6 @@ class ModifierSelector(EffectEstimator):
         plan = replace(plan, keep=study.covariates.schema.locate(self.keep, "keep"))
         candidates = plan.candidates(study)
         nuisances = fit_nuisances(study, recipe, None if plan.raw or plan.df < 3 else candidates, plan.keep)
-        plan = replace(plan, path=penalised.in_task_units(plan.path, nuisances.base, nuisances.scale))
         finish = self._fit_calibrated if self.selection == "calibrated" else self._fit_penalised
         return finish(nuisances, candidates, plan)
 
@@ -164,14 +163,14 @@ class ModifierSelector(EffectEstimator):
 
     def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
         task, one_se = nuisances.task(), self.selection == "cv1se"
-        step, record = penalised.cross_validate(
+        choice, record = penalised.cross_validate(
             candidates, task, plan.path, plan.keep, nuisances.scale, one_se=one_se, early_stop=plan.early_stop
         )
-        columns = np.union1d(step.active, plan.keep)
+        columns = np.union1d(choice.active, plan.keep)
         table = nuisances.study.covariates.table(columns)
-        curves = penalised.curves(step, columns, table, task, plan.df)
+        curves = penalised.curves(choice, columns, table, task, plan.df)
         method = f"group {self.penalty} at the cross-validated lambda, which does not control false modifiers"
-        plan = replace(plan, level=step.level)
+        plan = replace(plan, level=record.table["lambda"][record.chosen].item())
         self._keep(nuisances, columns, table, task, curves, means=nuisances.means, method=method, extra=plan)
         self._deferred |= {"path": record, "keep": plan.keep}
         return self
@@ -247,7 +246,9 @@ class ModifierSelector(EffectEstimator):
             if plan.level is None:
                 picks = selection.picks_on_halves(candidates, task, plan.keep, plan.alpha, halves)
             else:
-                picks = penalised.picks_on_halves(candidates, task, plan.path, plan.keep, plan.level, halves)
+                picks = penalised.picks_on_halves(
+                    candidates, task, plan.path, plan.keep, self._result.scale, plan.level, halves
+                )
         shares = pd.Series(
             np.bincount(picks, minlength=candidates.count) / n_resamples, self._frame.schema.labels, name="stability"
         )

@@ -1,15 +1,14 @@
 """The additive learner: the evidence-tuned smoother, or Li et al.'s robust GAM."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from ..blocks import path
+from ..blocks import path, solving
 from ..blocks.candidates import Block, Candidates
-from ..blocks.dictionary import Held
 from ..blocks.search import Search, tamed
 from ..kernels.basis import interact
+from ..kernels.path import Stop
 from ..kernels.penalties import PENALTIES
 from ..study import options
 from ..study.covariates import Covariates, Table
@@ -112,7 +111,7 @@ class Additive(Learner):
             coef[0] = task.constant()
             return Curves(columns, splines, coef)
 
-        steps = []
+        fits = []
         for smoothness in SMOOTHNESS_GRID if self.smoothness is None else (self.smoothness,):
             blocks = [
                 _whitened_block(
@@ -120,13 +119,14 @@ class Additive(Learner):
                 )
                 for term, part in groups
             ]
-            solver = path.cross_validated(Held(blocks), task, settings, np.zeros(0, int))
-            steps += solver.walk(partial(path.past_best, patience=GAM_PATIENCE))
-        best = steps[int(path.cv_error(steps)[0].argmin())]
-        coef[0] = best.average
-        for group, raw in zip(best.active, best.raw_coef(), strict=True):
-            term, part = groups[group]
-            coef[row_spans(splines)[term], part] = raw.reshape(-1, part.stop - part.start)
+            found = solving.given(blocks, task, settings, path.Weightings.folds(task), Stop(GAM_PATIENCE))
+            fits.append((path.cv_error(found)[0].min(), found))
+        best = min(fits, key=lambda fit: fit[0])[1]
+        chosen = path.choose(best)
+        coef[0] = best.average[chosen]
+        for (term, part), raw in zip(groups, best.coef[chosen], strict=True):
+            own = coef[row_spans(splines)[term], part]
+            own[:] = raw[: own.size].reshape(own.shape)
         return Curves(columns, splines, coef)
 
 

@@ -1,14 +1,15 @@
 """The selector's penalised path: its table, the paper's cross-validated choice, and that fit's curves."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ..blocks import path
+from ..blocks import path, solving
 from ..blocks.candidates import Candidates
-from ..blocks.dictionary import dictionary
+from ..blocks.path import Path, PathOptions, Weightings
 from ..kernels.losses import LOSSES
+from ..kernels.path import Stop
 from ..learners.bases import candidate_basis
 from ..learners.curves import Curves
 from ..study.covariates import Table
@@ -28,70 +29,91 @@ class PathRecord:
     chosen: int | None
 
 
-def in_task_units(options: path.PathOptions, task: Task, scale: float) -> path.PathOptions:
-    if np.ndim(options.lambdas) == 0:
-        return options
-    return replace(options, lambdas=options.lambdas / scale ** (LOSSES[task.loss].degree - 1))
+class Choice(NamedTuple):
+    """The fit at one lambda, on the task's scale."""
+
+    active: np.ndarray
+    average: np.ndarray
+    coef: np.ndarray
+    """(active covariate, basis * contrast)."""
 
 
-def _record(steps: list[path.Step], task: Task, scale: float, tol: float, chosen: int | None) -> PathRecord:
-    unit = scale ** LOSSES[task.loss].degree
+def stopping(early_stop: bool) -> Stop:
+    """When a cross-validated path ends."""
+    return Stop(path.PATIENCE) if early_stop else Stop()
+
+
+def _record(groups: np.ndarray, found: Path, task: Task, scale: float, tol: float, chosen: int | None) -> PathRecord:
+    unit, is_in = np.float64(scale) ** LOSSES[task.loss].degree, found.norms > 0
     table = {
-        "lambda": np.array([step.level for step in steps]) * unit / scale,
-        "n_selected": np.array([len(step.active) for step in steps]),
-        "objective": np.array([step.objective for step in steps]) * unit,
-        "converged": np.array([step.gap <= tol for step in steps]),
+        "lambda": found.lambdas * unit / scale,
+        "n_selected": is_in.sum(axis=1),
+        "objective": found.objective * unit,
+        "converged": found.gap <= tol,
     }
     if chosen is not None:
-        error, se = path.cv_error(steps)
+        error, se = path.cv_error(found)
         table |= {"cv_error": error * unit, "cv_se": se * unit}
-    traced = pd.Index(pd.unique(np.concatenate([step.active for step in steps]))[:MOST_TRACES])
-    norms = np.zeros((len(steps), len(traced) + 1))
-    for row, step in zip(norms, steps, strict=True):
-        row[traced.get_indexer(step.active)] = np.linalg.norm(step.coef, axis=1) * scale
-    return PathRecord(table, traced.to_numpy(), norms[:, :-1], chosen)
+    entering = np.flatnonzero(is_in.any(axis=0))
+    traced = entering[np.argsort(is_in[:, entering].argmax(axis=0), kind="stable")[:MOST_TRACES]]
+    return PathRecord(table, groups[traced], found.norms[:, traced] * np.float64(scale), chosen)
 
 
 def cross_validate(
     candidates: Candidates,
     task: Task,
-    options: path.PathOptions,
+    options: PathOptions,
     keep: np.ndarray,
     scale: float,
     *,
     one_se: bool,
     early_stop: bool,
-) -> tuple[path.Step, PathRecord]:
-    solver = path.cross_validated(dictionary(candidates, task), task, options, keep)
-    steps = solver.walk(path.past_best if early_stop else None)
-    error, se = path.cv_error(steps)
-    best = int(error.argmin())
-    chosen = int(np.argmax(error <= error[best] + se[best])) if one_se else best
-    return steps[chosen], _record(steps, task, scale, options.tol, chosen)
+) -> tuple[Choice, PathRecord]:
+    """The fit at the lambda of least held-out loss or, with ``one_se``, at the largest within a standard error."""
+    lanes, stop = Weightings.folds(task), stopping(early_stop)
+    groups, found = solving.over_covariates(candidates, task, options, scale, keep, lanes, stop)
+    chosen = int(path.choose(found, one_se))
+    active = found.norms[chosen] > 0
+    choice = Choice(groups[active], found.average[chosen], found.coef[chosen, active])
+    return choice, _record(groups, found, task, scale, options.tol, chosen)
 
 
 def trace(
-    candidates: Candidates, task: Task, options: path.PathOptions, keep: np.ndarray, scale: float, *, until: float
+    candidates: Candidates, task: Task, options: PathOptions, keep: np.ndarray, scale: float, *, until: float
 ) -> PathRecord:
     """The path of the full fit alone, until more than ``until`` covariates are in."""
-    solver = path.Path(dictionary(candidates, task), task, options, keep, np.zeros((0, len(task.target))))
-    return _record(solver.walk(lambda steps: len(steps[-1].active) > until), task, scale, options.tol, None)
+    alone = Weightings.beside_full_fit(np.zeros((0, len(task.target)), bool))
+    groups, found = solving.over_covariates(candidates, task, options, scale, keep, alone, Stop(most_active=until))
+    return _record(groups, found, task, scale, options.tol, None)
 
 
 def picks_on_halves(
-    candidates: Candidates, task: Task, options: path.PathOptions, keep: np.ndarray, level: float, halves: np.ndarray
+    candidates: Candidates,
+    task: Task,
+    options: PathOptions,
+    keep: np.ndarray,
+    scale: float,
+    level: float,
+    halves: np.ndarray,
 ) -> np.ndarray:
     """The covariates that each half-sample lane selects, pooled. Half the rows need ``sqrt(2)`` times the lambda."""
-    options = replace(options, lambdas=np.sqrt(2) * level * np.geomspace(4, 1, 8))
-    return path.Path(dictionary(candidates, task), task, options, keep, task.weights * halves).walk()[-1].picks
+    options, lanes = (
+        replace(options, lambdas=np.sqrt(2) * level * np.geomspace(4, 1, 8)),
+        Weightings.beside_full_fit(halves),
+    )
+    groups, found = solving.over_covariates(candidates, task, options, scale, keep, lanes, Stop())
+    return groups.repeat(found.picks[-1])
 
 
-def curves(step: path.Step, columns: np.ndarray, table: Table, task: Task, df: int) -> Curves:
+def curves(choice: Choice, columns: np.ndarray, table: Table, task: Task, df: int) -> Curves:
     """The penalised fit as curves of ``columns``, the table's covariates."""
-    m, raw = task.multipliers.shape[1], dict(zip(step.active, step.raw_coef(), strict=True))
-    coef = [raw.get(column, np.zeros(m)).reshape(-1, m) for column in columns]
+    m, raw = task.multipliers.shape[1], dict(zip(choice.active, choice.coef, strict=True))
+    coef = [
+        raw.get(column, np.zeros(m)).reshape(-1, m)[: levels - 1 if levels else df + 1]
+        for column, levels in zip(columns, table.levels, strict=True)
+    ]
     bases = [
         candidate_basis(x, levels, task.weights, df, len(block))
         for x, levels, block in zip(table.values.T, table.levels, coef, strict=True)
     ]
-    return Curves(np.arange(len(columns)), bases, np.vstack([step.average, *coef]).astype(np.float64))
+    return Curves(np.arange(len(columns)), bases, np.vstack([choice.average, *coef]).astype(np.float64))

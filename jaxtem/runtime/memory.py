@@ -85,6 +85,11 @@ def tile_shape(rows: int, width: int) -> tuple[int, int]:
     return max(CPU_TILE_BYTES // (size * column), 1), size
 
 
+def slice_columns(rows: int, width: int) -> int:
+    """How many covariates to expand at once inside a compiled function, when each takes ``width`` columns."""
+    return max((CPU_SLICE_BYTES if on_cpu() else CHUNK_BYTES) // (rows * width * FLOAT), 1)
+
+
 def cache_bytes() -> int:
     """How much of the expanded design may stay on the device between passes."""
     return min(CPU_CACHE_BYTES, device_bytes() // 4) if on_cpu() else device_bytes() // 2

@@ -65,8 +65,9 @@ def compiler_options(thorough: bool) -> dict[str, Any]:
 
 # Bounded, because each of a user's designs is a static argument.
 @functools.lru_cache(maxsize=512)
-def _compiled(function: Callable, static: tuple, thorough: bool) -> Callable:
-    jitted = jax.jit(functools.partial(function, **dict(static)), compiler_options=compiler_options(thorough))
+def _compiled(function: Callable, static: tuple, thorough: bool, donated: tuple[int, ...]) -> Callable:
+    bound = functools.partial(function, **dict(static))
+    jitted = jax.jit(bound, donate_argnums=donated, compiler_options=compiler_options(thorough))
     seen, lock = set(), threading.Lock()
 
     def call(*arrays: Any) -> Any:
@@ -83,7 +84,8 @@ def _compiled(function: Callable, static: tuple, thorough: bool) -> Callable:
 def to_host(arrays: Any) -> Any:
     """A tree of arrays, as NumPy's."""
     with jax.transfer_guard("allow"):
-        return jax.tree.map(np.asarray, arrays)
+        # Unlike the conversion, this wait heeds Ctrl-C.
+        return jax.tree.map(np.asarray, jax.block_until_ready(arrays))
 
 
 def resident(arrays: Any) -> Any:
@@ -95,15 +97,16 @@ def resident(arrays: Any) -> Any:
 class Stage:
     """A pure function that is always compiled. Positional arguments are trees of arrays; keywords are static.
 
-    Results come back as NumPy arrays, unless they are to ``stay`` on the device for a later stage.
+    Results come back as NumPy arrays, unless they are to ``stay`` on the device for a later stage. A stage that
+    ``updates`` its first argument reuses that argument's memory.
     """
 
-    def __init__(self, kernel: Callable, *, stay: bool = False, thorough: bool = False) -> None:
-        self.kernel, self.thorough, self._stay = kernel, thorough, stay
+    def __init__(self, kernel: Callable, *, stay: bool = False, thorough: bool = False, updates: bool = False) -> None:
+        self.kernel, self.thorough, self._stay, self._donated = kernel, thorough, stay, (0,) * updates
 
     def __call__(self, *arrays: Any, **static: Any) -> Any:
         lanes.stop_if_cancelled()
-        result = _compiled(self.kernel, tuple(static.items()), self.thorough)(*arrays)
+        result = _compiled(self.kernel, tuple(static.items()), self.thorough, self._donated)(*arrays)
         return result if self._stay else to_host(result)
 
     def map(self, calls: list[tuple], **static: Any) -> list:
