@@ -15,15 +15,19 @@ from ..kernels.contrasts import coding, combine
 from ..learners.base import Band, Model
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports import averages, importance
+from ..reports.cells import Scored
 from ..reports.layout import Summary
+from ..reports.scales import read_scale
+from ..reports.subgroups import crossed_table
 from ..reports.summary import Facts, describe, model_summary
 from ..runtime import lanes
 from ..study import options
 from ..study.covariates import Table
 from ..study.new_rows import Frame
-from ..study.reading import KEYWORDS, Study, read_study, read_subgroups
+from ..study.reading import KEYWORDS, Study, read_study
+from ..study.subgroups import read_subgroups
 from ..task import Task
-from .fitted import FittedEstimator
+from .reporting import Reporting
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,7 @@ class Training:
     table: Table
     task: Task
     propensity: np.ndarray
+    means: np.ndarray
     scores: np.ndarray
     capped: np.ndarray
     extra: Any
@@ -56,7 +61,7 @@ class Training:
         return self.study
 
 
-class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
+class EffectEstimator(RegressorMixin, Reporting, ABC):
     __metadata_request__score = dict.fromkeys(KEYWORDS, True)
 
     loss: str
@@ -83,7 +88,10 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
             model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss)
         )
         fingerprint = study.covariates.fingerprint()
-        training = Training(study, table, task, nuisances.propensity, scores, nuisances.capped, extra, fingerprint)
+        means = nuisances.centre + nuisances.scale * means
+        training = Training(
+            study, table, task, nuisances.propensity, means, scores, nuisances.capped, extra, fingerprint
+        )
         return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
 
     def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
@@ -99,6 +107,10 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
         if self._training is None:
             raise NoTrainingRows(f"{what} needs the training rows, which a saved model does not hold. Fit it again.")
         return self._training
+
+    def _scored(self, what: str) -> Scored:
+        rows = self._rows(what)
+        return Scored(rows.unchanged(), rows.propensity, rows.means, rows.scores)
 
     @abstractmethod
     def _fit_band(self, training: Training) -> Band: ...
@@ -138,21 +150,25 @@ class EffectEstimator(RegressorMixin, FittedEstimator, ABC):
             effect = combine(self._result.model.predict(values), direction)
         return np.minimum(lower, effect), np.maximum(upper, effect)
 
-    def average_effects(self, by: Any = None, versus: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def average_effects(
+        self, by: Any = None, versus: Any = None, level: float = 0.95, *, scale: str = "difference"
+    ) -> pd.DataFrame:
         """Cross-fitted AIPW estimates of each arm's mean effect against ``versus``.
 
         ``by`` gives an estimate for each subgroup. It names one or more columns of X, or holds each row's values.
+        ``scale`` may also be ``"ratio"`` or, for a binary outcome, ``"odds"``; ``se`` is then that of the logarithm.
         """
         self._check_fitted()
         options.between("level", level, 0, 1)
         arms = self._frame.arms
         against = arms.baseline if versus is None else arms.code(versus, "versus")
+        link = read_scale(scale, self._result.facts.binary, self._result.averages.estimate)
         if by is None:
-            return self._result.averages.effects(arms, against, level)
-        training = self._rows("average_effects(by=...)")
-        return averages.by_subgroup(
-            training.scores, training.study, read_subgroups(training.unchanged(), by), against, level
-        )
+            return link.effects(self._result.averages, arms, against, level)
+        scored = self._scored("average_effects(by=...)")
+        groups = read_subgroups(scored.study, by)
+        self._refuse_own_predictions(scored.study, [column for _, column in groups.items()])
+        return crossed_table(scored, groups, against, link, level)
 
     def score(
         self,

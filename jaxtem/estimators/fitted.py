@@ -76,7 +76,8 @@ class FittedEstimator(BaseEstimator, ABC):
         self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}
         self._fitted_params = self.get_params(deep=False)
         self.n_features_in_ = len(frame.schema.labels)
-        self.__dict__.pop("feature_names_in_", None)
+        for stale in ("feature_names_in_", "_held_out"):
+            self.__dict__.pop(stale, None)
         if frame.schema.labels.inferred_type == "string":
             self.feature_names_in_ = frame.schema.labels.to_numpy(object)
         return self

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..estimators.fitted import FittedEstimator
+from ..estimators.folds import held_out_rows, refuse_small_folds
 from ..recipes.allocation import Queue, net_worth
-from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances, make_folds
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.averages import aipw_scores
 from ..runtime import lanes
 from ..study import options
@@ -104,10 +105,10 @@ def judge(
 
     refitted = {at: rules.Refitted.of(each, settings, study) for at, each in enumerate(models) if not callable(each)}
     choices = {at: _fixed(each, X, study, maximize) for at, each in enumerate(models) if at not in refitted}
-    folds = make_folds(study, cv, seed, "evaluation")
-    tests = folds == np.arange(folds.max() + 1)[:, None]
+    tests = held_out_rows(study, cv, seed)
+    folds = tests.argmax(axis=0)
     if refitted:
-        rules.refuse_small_folds(study, tests, cv)
+        refuse_small_folds(study, tests, cv)
     benefits, nuisances = _cross_fit(list(refitted.values()), X, study, recipe, tests)
     for (at, model), benefit in zip(refitted.items(), benefits, strict=True):
         queue = Queue.of(net_worth(benefit, maximize, model.costs), study.arms.baseline, study.weights, folds)

@@ -1,12 +1,15 @@
 """Matplotlib figures. Each function takes ``ax=`` and returns its axes."""
 
-from .decision import calibration, rate
+from .decision import calibration, qini, rate
 from .effects import curve, curves, importances, index, marginal, overlap
+from .forest import balance, subgroups
+from .rule import tree
 from .scans import against_n, manhattan, qq
 from .tuning import cross_validation, path
 
 __all__ = [
     "against_n",
+    "balance",
     "calibration",
     "cross_validation",
     "curve",
@@ -17,6 +20,9 @@ __all__ = [
     "marginal",
     "overlap",
     "path",
+    "qini",
     "qq",
     "rate",
+    "subgroups",
+    "tree",
 ]

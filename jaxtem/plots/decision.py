@@ -10,15 +10,12 @@ from ..study import options
 from . import style
 
 
-def _by_arm(evaluation: Evaluation, frame: pd.DataFrame, arm: Any) -> dict[str, pd.DataFrame]:
+def _by_arm(evaluation: Evaluation, frame: pd.DataFrame, arm: Any) -> dict[Any, pd.DataFrame]:
     arms = evaluation.rate.index.tolist()
     if arm is not None:
         options.one_of("arm", arm, arms)
     labels = frame.index.get_level_values("arm")
-    return {
-        f"{each} vs {evaluation.reference}": frame[labels == each].droplevel("arm")
-        for each in (arms if arm is None else [arm])
-    }
+    return {each: frame[labels == each].droplevel("arm") for each in (arms if arm is None else [arm])}
 
 
 def rate(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = None) -> Axes:
@@ -30,7 +27,7 @@ def rate(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = None) -> 
     }
     ax.xaxis.set_major_formatter("{x:.0%}")
     style.zero_line(ax)
-    style.legend(ax, handles)
+    style.legend(ax, handles, f"Against {evaluation.reference}")
     return ax
 
 
@@ -50,5 +47,25 @@ def calibration(evaluation: Evaluation, *, arm: Any = None, ax: Axes | None = No
         ax.set(xlim=limits, ylim=limits)
     else:
         ax.set_xticks(range(1, 6))
+    style.legend(ax, handles, f"Against {evaluation.reference}")
+    return ax
+
+
+def qini(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """The rule's gain over the reference arm at each budget, beside that of spending the budget at random."""
+    curve = evaluation.qini
+    ax = style.axes(
+        ax, f"Budget: the share who may leave {evaluation.reference}", f"Net gain in {evaluation.outcome} for each row"
+    )
+    handles = {
+        f"By the rule, with a {100 * evaluation.level:g}% interval": style.band(ax, curve.index, curve, 0),
+        "At random": ax.plot(curve.index, curve["random"], color=style.GREY, linestyle="--", linewidth=1.4)[0],
+    }
+    if (budget := evaluation.budget) is not None:
+        marks = ax.plot(budget, curve.loc[budget, "estimate"], linestyle="none", clip_on=False, **style.point(1))
+        handles[f"Budget of {100 * budget:g}%"] = marks[0]
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    style.zero_line(ax)
     style.legend(ax, handles)
     return ax

@@ -72,15 +72,16 @@ def arm_curves(
     return frames, pd.DataFrame({"x": values[:, term], "arm": arms.name(arm), "partial": partial})
 
 
-def marginal_effect(model: EffectEstimator, covariate: Any, X: Any, arm: Any, versus: Any) -> pd.DataFrame:
-    """The mean predicted effect when every row's covariate is set to each value, with its 10th and 90th centiles."""
+def marginal_effect(
+    model: EffectEstimator, covariate: Any, X: Any, arm: Any, versus: Any
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The mean predicted effect when every row's covariate is set to each value, and the (value, row) effects."""
     term, direction, values = _term(model, covariate), model._direction(arm, versus), _values(model, X)
     grid, background = _grid(model, term, values[:, term]), values[:: 1 + len(values) // BACKGROUND_ROWS]
     rows = np.tile(background, (len(grid), 1))
     rows[:, term] = np.repeat(grid["x"].to_numpy(), len(background))
     effects = (model._result.model.predict(rows) @ direction).reshape(len(grid), -1)
-    lower, upper = np.quantile(effects, [0.1, 0.9], axis=1)
-    return grid.assign(estimate=effects.mean(axis=1), lower=lower, upper=upper)
+    return grid.assign(estimate=effects.mean(axis=1)), effects
 
 
 def outcome_by_index(model: EffectEstimator, arm: Any, versus: Any) -> pd.DataFrame:

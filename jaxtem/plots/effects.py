@@ -12,17 +12,15 @@ from ..study import options
 from . import diagnostics, style
 
 # More points than this hide the curves and bloat a vector file.
-MOST_POINTS = 3000
+MOST_POINTS, MOST_PEOPLE = 3000, 30
 
 
 def _positions(ax: Axes, grid: pd.DataFrame) -> tuple[np.ndarray, float]:
     """Where each row of a grid goes on the axis, and the room around a labelled one."""
     numbers, labelled = grid.loc[grid["label"].isna(), "x"], grid["label"].notna().to_numpy()
     if numbers.empty:
-        crowded = grid["label"].str.len().sum() > 36
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if crowded else {}
-        ax.set_xticks(range(len(grid)), [style.text(label) for label in grid["label"]], **slant)
         ax.set_xlim(-0.6, len(grid) - 0.4)
+        style.name_ticks(ax, range(len(grid)), list(grid["label"]))
         return np.arange(len(grid), dtype=float), 0.5
     low, high = numbers.min(), numbers.max()
     positions = grid["x"].fillna(high + 0.18 * (high - low)).to_numpy()
@@ -59,7 +57,7 @@ def curve(
     """
     options.between("level", level, 0, 1)
     frames, partial = diagnostics.arm_curves(model, covariate, X, level)
-    ax = style.axes(ax, style.covariate(covariate), f"Contribution to {style.text(diagnostics.outcome_name(model))}")
+    ax = style.axes(ax, style.covariate(covariate), f"Contribution to {diagnostics.outcome_name(model)}")
     grid = next(iter(frames.values()))
     (positions, room), handles = _positions(ax, grid), {}
     places = pd.Series(positions, grid["x"])[grid["label"].notna().to_numpy()]
@@ -101,10 +99,6 @@ def curves(model: ModifierSelector, *, ax: Any = None, **settings: Any) -> np.nd
     return panels[: max(len(selected), 1)]
 
 
-def _effect_label(model: EffectEstimator, arm: Any, versus: Any) -> str:
-    return style.text(f"Effect on {diagnostics.outcome_name(model)}: {arm} vs {versus}")
-
-
 def marginal(
     model: EffectEstimator,
     covariate: Any,
@@ -114,11 +108,25 @@ def marginal(
     versus: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean effect as one covariate varies, for any learner. The shading is the spread between people."""
+    """The mean predicted effect when everyone's covariate is set to each value, for any learner.
+
+    Faint lines show the same for a few people, so their spread is how much the other covariates matter. Nothing here
+    is a confidence interval: ``subgroups`` and ``predict_interval`` give those.
+    """
     arm, versus = diagnostics.contrast_names(model, arm, versus)
-    frame = diagnostics.marginal_effect(model, covariate, X, arm, versus)
-    ax = style.axes(ax, style.covariate(covariate), _effect_label(model, arm, versus))
-    style.legend(ax, {"mean, and the middle 80% of people": _draw(ax, frame, _positions(ax, frame)[0], 0)})
+    frame, people = diagnostics.marginal_effect(model, covariate, X, arm, versus)
+    ax = style.axes(ax, style.covariate(covariate), f"Effect on {diagnostics.outcome_name(model)}")
+    (positions, room), labelled = _positions(ax, frame), frame["label"].notna().to_numpy()
+    people, handles = people[:, :: 1 + people.shape[1] // MOST_PEOPLE], {}
+    faint: dict[str, Any] = {"color": style.GREY, "alpha": 0.4, "linewidth": 0.6, "markersize": 3}
+    jitter = room * np.random.default_rng(0).uniform(-0.3, 0.3, people.shape[1])
+    for rows, shift, marker, dashes in ((labelled, jitter, "o", "none"), (~labelled, 0, "", "-")):
+        if rows.any():
+            look: dict[str, Any] = {"marker": marker, "linestyle": dashes}
+            others = ax.plot(positions[rows, None] + shift, people[rows], **faint | look)[0]
+            mean = ax.plot(positions[rows], frame["estimate"][rows], color=style.colour(0), linewidth=2, **look)[0]
+            handles = {"Mean prediction": mean, "Single people's predictions": others}
+    style.legend(ax, handles, f"{arm} vs {versus}")
     style.zero_line(ax)
     return ax
 
@@ -127,9 +135,7 @@ def index(model: EffectEstimator, *, arm: Any = None, versus: Any = None, ax: Ax
     """The training outcomes of two arms against the index h(X), with each arm's least-squares line."""
     arm, versus = diagnostics.contrast_names(model, arm, versus)
     frame, handles = diagnostics.outcome_by_index(model, arm, versus), {}
-    ax = style.axes(
-        ax, style.text(f"Index h(X): centred effect of {arm} vs {versus}"), style.text(diagnostics.outcome_name(model))
-    )
+    ax = style.axes(ax, f"Index h(X): centred effect of {arm} vs {versus}", diagnostics.outcome_name(model))
     for series, label in enumerate((versus, arm)):
         x, y = frame.loc[frame["arm"] == label, ["index", "y"]].to_numpy().T
         _scatter(ax, x, y, series, len(frame))
@@ -145,10 +151,10 @@ def importances(model: EffectEstimator, *, top: int = 15, ax: Axes | None = None
     """The covariates with the largest shares of the effect's variation."""
     options.whole("top", top, 1)
     shares = model.importances_.iloc[:top]
-    shares = shares[shares > 0].iloc[::-1]
+    shares = shares[shares > 0]
     ax = style.axes(ax, "Share of the effect's variation", "", (5.5, 1.2 + 0.25 * max(len(shares), 2)))
     ax.barh(range(len(shares)), shares, color=style.colour(0), height=0.65)
-    ax.set_yticks(range(len(shares)), [style.covariate(label) for label in shares.index])
+    style.name_rows(ax, [style.covariate(label) for label in shares.index])
     if shares.empty:
         ax.text(0.5, 0.5, "The fitted effect is the same for everyone", ha="center", transform=ax.transAxes)
         ax.set_xlim(0, 1)
@@ -160,7 +166,7 @@ def overlap(model: EffectEstimator, *, arm: Any = None, ax: Axes | None = None) 
     received, propensity = diagnostics.received_arms(model), model.propensity_
     arm = propensity.columns[-1] if arm is None else arm
     options.one_of("arm", arm, propensity.columns.tolist())
-    ax, handles = style.axes(ax, style.text(f"Propensity of arm {arm}"), "Share of the arm's rows"), {}
+    ax, handles = style.axes(ax, f"Propensity of arm {arm}", "Share of the arm's rows"), {}
     edges, chances = np.linspace(0, 1, 31), propensity.iloc[:, propensity.columns.get_loc(arm)].to_numpy()
     for series, label in enumerate(propensity.columns):
         counts = np.histogram(chances[received == label], edges)[0]

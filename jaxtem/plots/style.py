@@ -1,10 +1,14 @@
 """What the figures share: colours, plain text, and estimates with their limits."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes and markers repeat the distinction.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -31,30 +35,89 @@ def text(value: Any) -> str:
 
 
 def covariate(label: Any) -> str:
-    return f"column {label}" if isinstance(label, int | np.integer) else text(label)
+    return f"column {label}" if isinstance(label, int | np.integer) else str(label)
+
+
+def font_size(relative: str | float = "medium") -> float:
+    return FontProperties(size=relative).get_size_in_points()
+
+
+def width(words: str, size: float, weight: str = "normal") -> float:
+    """Of the longest line, in points. Hinting at a screen's resolution widens text a little."""
+    font = FontProperties(size=size, weight=weight)
+    return 1.06 * max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in words.split("\n"))
+
+
+def wrapped(value: Any, room: float, size: float, lines: int = 3) -> str:
+    """Plain text in at most so many lines of ``room`` points. What is left out is taken from the middle."""
+    words = " ".join(str(value).split())
+    if (needed := width(words, size)) <= room:
+        return text(words)
+    letters = max(int(0.92 * len(words) * room / needed), 4)
+    for kept in range(min(len(words), letters * lines), 0, -1):
+        short = words if kept == len(words) else f"{words[: kept // 2]}…{words[-(kept // 2) :]}"
+        if len(broken := textwrap.wrap(short, letters)) <= lines:
+            break
+    return text("\n".join(broken))
+
+
+def room(ax: Axes) -> tuple[float, float]:
+    """The width and height that these axes have now, in points."""
+    return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
 
 
 def axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5.5, 3.8)) -> Axes:
+    """``x`` and ``y`` are plain text, and are wrapped to their sides' lengths."""
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
-    ax.set(xlabel=x, ylabel=y)
+    (across, up), font = room(ax), font_size(rcParams["axes.labelsize"])
+    ax.set(xlabel=wrapped(x, 0.95 * across, font), ylabel=wrapped(y, 0.85 * up, font))
     return ax
 
 
-def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None, **options: Any) -> None:
-    """Above the axes, where it covers no data, unless ``options`` place it."""
-    labels = [text(label) for label in handles]
-    options = options or {
-        "loc": "lower center",
-        "bbox_to_anchor": (0.5, 1),
-        "ncols": 3 if len("".join(labels)) < 45 else 2,
-    }
+def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None) -> None:
+    """Above the axes, where it covers no data, in as many columns as fit."""
+    across, font = 0.95 * room(ax)[0], font_size("small")
+    labels = [wrapped(label, across - 4 * font, font, 2 if len(handles) <= 4 else 1) for label in handles]
+    columns = int(across // (max(width(label, font) for label in labels) + 4 * font))
     ax.legend(
-        list(handles.values()), labels, title=title, frameon=False, fontsize="small", title_fontsize="small", **options
+        list(handles.values()),
+        labels,
+        title=title and wrapped(title, across, font, 2),
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=max(columns, 1),
+        columnspacing=1.2,
+        frameon=False,
+        fontsize=font,
+        title_fontsize=font,
     )
+
+
+def name_ticks(ax: Axes, places: Any, labels: list, size: float | None = None) -> None:
+    """Name places on the x axis, whose limits are set: upright if the names fit, and otherwise turned and thinned."""
+    font, places = size or font_size(rcParams["xtick.labelsize"]), np.asarray(places, float)
+    points = places * room(ax)[0] / np.ptp(ax.get_xlim())
+    each = 0.85 * np.diff(points).min(initial=room(ax)[0])
+    words = [word for label in labels for word in str(label).split()]
+    if all(width(word, font) <= each for word in words) and all(width(str(n), font) <= 2.5 * each for n in labels):
+        ax.set_xticks(places, [wrapped(label, each, font, 4) for label in labels], fontsize=font)
+        return
+    shown, font = [0], min(font, font_size("small"))
+    for at, point in enumerate(points):
+        shown += [at] * int(point - points[shown[-1]] >= 1.15 * font)
+    names = [wrapped(labels[at], 0.45 * room(ax)[1], font, 1) for at in shown]
+    ax.set_xticks(places[shown], names, fontsize=font, rotation=90)
+
+
+def name_rows(ax: Axes, labels: list) -> None:
+    """Name the rows 0, 1, ... from the top down, in a font that fits."""
+    font = min(font_size(rcParams["ytick.labelsize"]), room(ax)[1] / max(len(labels), 1) / 1.3)
+    ax.set_yticks(range(len(labels)), [wrapped(label, 0.6 * room(ax)[0], font, 1) for label in labels], fontsize=font)
+    ax.set_ylim(max(len(labels), 1) - 0.4, -0.6)
 
 
 def zero_line(ax: Axes) -> None:

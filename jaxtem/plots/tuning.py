@@ -1,5 +1,6 @@
 """Figures of the selector's penalised path."""
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from ..estimators.selector import ModifierSelector
@@ -13,7 +14,12 @@ def _lambda_axes(ax: Axes | None, y: str, chosen: float | None) -> Axes:
     ax.set_xscale("log")
     ax.xaxis.set_inverted(True)
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
+
+    def between_decades(value: float, _: float) -> str:
+        decades = abs(np.log10(np.divide(*ax.get_xlim())))
+        return f"{value:g}" if f"{value:e}"[0] in "25" and style.room(ax)[0] > 130 * decades else ""
+
+    ax.xaxis.set_minor_formatter(between_decades)
     if chosen is not None:
         ax.axvline(chosen, color="black", linestyle=":", linewidth=1)
     return ax
@@ -23,7 +29,7 @@ def path(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
     """Each covariate's size as the penalty falls. Selected ones are coloured; a dotted line marks a chosen λ."""
     norms, chosen = diagnostics.path_norms(model)
     ax, handles = (
-        _lambda_axes(ax, f"Size of the contribution to {style.text(diagnostics.outcome_name(model))}", chosen),
+        _lambda_axes(ax, f"Size of the contribution to {diagnostics.outcome_name(model)}", chosen),
         {},
     )
     named = [label for label in norms.iloc[-1].sort_values(ascending=False).index if label in model.selected_][
@@ -32,10 +38,9 @@ def path(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
     for label in norms.columns.difference(named, sort=False):
         ax.plot(norms.index, norms[label], color=style.GREY, linewidth=0.6, alpha=0.5)
     for series, label in enumerate(named):
-        name = style.covariate(label) if isinstance(label, int) else label
-        handles[name] = ax.plot(norms.index, norms[label], linewidth=1.8, **style.line(series))[0]
+        handles[style.covariate(label)] = ax.plot(norms.index, norms[label], linewidth=1.8, **style.line(series))[0]
     if handles:
-        style.legend(ax, handles, loc="upper left")
+        style.legend(ax, handles)
     return ax
 
 

@@ -58,18 +58,3 @@ class Means:
         frame = self.along(unit[others] - unit[versus], level)
         frame.insert(0, "versus", arms.labels[versus])
         return frame.set_index(pd.Index([arms.labels[code] for code in others], name="arm"))
-
-
-def by_subgroup(scores: np.ndarray, study: Study, groups: pd.DataFrame, versus: int, level: float) -> pd.DataFrame:
-    """Each other arm against ``versus``, within each subgroup."""
-    frames = []
-    for _, members in groups.groupby(list(groups), dropna=False, observed=True):
-        rows = members.index.to_numpy()
-        frame = Means.of(scores[rows], study, rows).effects(study.arms, versus, level)
-        # A subgroup that lacks an arm has no data on it, whatever the outcome model would say.
-        seen = np.bincount(study.arm[rows], minlength=study.n_arms) >= 2
-        unseen = [not (seen[versus] and seen[study.arms.labels.index(arm)]) for arm in frame.index]
-        frame.loc[unseen, ["estimate", "se", "lower", "upper"]] = np.nan
-        labels = members.iloc[[0] * len(frame)]
-        frames.append(frame.set_index([*(pd.Index(column) for _, column in labels.items()), frame.index]))
-    return pd.concat(frames)

@@ -36,6 +36,7 @@ class Facts:
     capped: int
     event: str | None = None
     """The label of y that counts as 1."""
+    binary: bool = False
 
 
 def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
@@ -51,6 +52,7 @@ def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
         clipped=nuisances.clipped,
         capped=len(nuisances.capped),
         event=study.event,
+        binary=study.binary,
     )
 
 

@@ -48,6 +48,10 @@ class Study:
         return len(self.arms.labels)
 
     @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.y, (0, 1)).all())
+
+    @property
     def received(self) -> np.ndarray:
         """(row, arm) indicators."""
         return np.eye(self.n_arms)[self.arm]
@@ -136,22 +140,3 @@ def usable_columns(X: Any) -> Any:
             read_covariates(frame.iloc[:, [column]])
             usable[column] = True
     return frame.loc[:, usable] if usable.any() else pd.DataFrame({"constant": 0}, frame.index)
-
-
-def _subgroup_column(study: Study, by: Any) -> pd.Series:
-    if pd.api.types.is_list_like(by) or (hasattr(by, "shape") and np.ndim(by)):
-        groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
-        return groups.reset_index(drop=True).rename(groups.name or "subgroup")
-    columns = study.covariates.schema.locate(by, "by")
-    values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
-    return pd.Series(values if levels is None else np.array(levels, object)[values.astype(int)], name=by)
-
-
-def read_subgroups(study: Study, by: Any) -> pd.DataFrame:
-    """What defines each row's subgroup: one or more columns of X, or values for each row that the user gave."""
-    is_names = isinstance(by, list) and 0 < len(by) < study.given.count
-    is_names = is_names and pd.Index(by, tupleize_cols=False).isin(study.covariates.schema.labels).all()
-    groups = pd.concat([_subgroup_column(study, each) for each in (by if is_names else vectors.several(by))], axis=1)
-    if (count := len(groups.dropna().drop_duplicates())) > max(len(groups) // 10, 10):
-        raise ValueError(f"by has {count} distinct values. Cut it into a few groups, as pandas.qcut does.")
-    return groups

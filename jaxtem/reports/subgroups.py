@@ -1,0 +1,111 @@
+"""A trial report's table of subgroups: effects, tests of interaction, and shrunken estimates."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import helmert
+from scipy.special import fdtrc, softmax, stdtrit
+
+from .cells import Cells, Scored
+from .scales import Scale
+
+# The prior for the spread of the subgroups' true effects: none with this probability, and otherwise half-Cauchy on
+# the scale of their standard errors. Its heavy tail leaves a clear modifier almost unshrunk.
+NO_SPREAD, PRIOR_POINTS = 0.5, 200
+
+
+def _shrunk(effects: np.ndarray, covariance: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Posterior means when the true effects are normal about their mean, which stays as it was."""
+    basis = helmert(len(effects))
+    noise, rotation = np.linalg.eigh(basis @ covariance @ basis.T)
+    basis, noise = rotation.T @ basis, noise.clip(min=1e-12 * noise.max())
+    observed, angles = basis @ effects, np.pi / 2 * (np.arange(PRIOR_POINTS) + 0.5) / PRIOR_POINTS
+    spreads = np.append(0, np.median(noise) * np.tan(angles) ** 2)[:, None]
+    prior = np.append(NO_SPREAD, np.full(PRIOR_POINTS, (1 - NO_SPREAD) / PRIOR_POINTS))
+    posterior = softmax(np.log(prior) - (np.log(spreads + noise) + observed**2 / (spreads + noise)).sum(axis=1) / 2)
+    deviations = posterior @ (spreads / (spreads + noise)) * observed @ basis
+    return deviations + np.average(effects - deviations, weights=shares)
+
+
+def _interaction(effects: np.ndarray, covariance: np.ndarray, freedom: float) -> float:
+    """The p-value of Wald's test that the effects are equal, referred to Hotelling's distribution."""
+    basis = helmert(len(effects))
+    rank, differences = len(basis), basis @ effects
+    if freedom <= rank:
+        return np.nan
+    statistic = differences @ np.linalg.pinv(basis @ covariance @ basis.T, hermitian=True) @ differences
+    return float(fdtrc(rank, freedom - rank + 1, statistic * (freedom - rank + 1) / (freedom * rank)))
+
+
+def _comparison(
+    cells: Cells, arms: list[int], binary: bool, scale: Scale, level: float
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The first of two arms against the second in each subgroup, on the link's scale, and the covariance."""
+    count, estimate, extra = len(cells.estimate), cells.estimate[:, arms], np.zeros(len(cells.estimate))
+    if binary:
+        # Where all or none had the event the residuals show no variance, and no ratio exists.
+        pure, units = np.isin(cells.crude[:, arms], (0, 1)), cells.units[:, arms]
+        estimate = estimate if scale.name == "difference" else np.where(pure, cells.crude[:, arms], estimate)
+    linked, slope = scale.linearised(estimate)
+    if binary:
+        # Agresti and Caffo's (2000) variance, which adds one event and one non-event.
+        extra = (pure * slope**2 * (units + 1) / (units + 2.0) ** 3).sum(axis=1)
+    effects = np.where((cells.units[:, arms] >= 2).all(axis=1), linked @ [1, -1], np.nan)
+    known, slopes = np.isfinite(effects), np.zeros(cells.estimate.shape)
+    slopes[np.ix_(known, np.array(arms))] = slope[known] * [1, -1]
+    covariance = cells.covariance(slopes) + np.diag(np.where(known, extra, np.nan))
+    freedom = [cells.freedom(arms, row[None]) if ok else np.nan for row, ok in zip(np.eye(count), known, strict=True)]
+    se = np.sqrt(covariance.diagonal())
+    reach = stdtrit(freedom, 0.5 + level / 2) * se
+    return pd.DataFrame({"estimate": effects, "se": se, "lower": effects - reach, "upper": effects + reach}), covariance
+
+
+def _covariate(scored: Scored, groups: pd.Series, versus: int, scale: Scale, level: float) -> pd.DataFrame:
+    study, subgroup = scored.study, groups.cat.codes.to_numpy().astype(int)
+    cells, tables = Cells(scored, subgroup), []
+    sizes, weights = cells.totals(np.ones(len(subgroup))).astype(int), cells.totals(study.weights)
+    for arm in (code for code in study.arms.order if code != versus):
+        arms = [arm, versus]
+        effects, covariance = _comparison(cells, arms, study.binary, scale, level)
+        estimate, known = effects["estimate"].to_numpy(), effects["estimate"].notna().to_numpy()
+        shrunk, p_value, among = estimate.copy(), np.nan, covariance[np.ix_(known, known)]
+        if known.sum() > 1 and among.any():
+            shrunk[known] = _shrunk(estimate[known], among, weights.sum(axis=1)[known])
+            freedom = cells.freedom(arms, helmert(known.sum()) @ np.eye(len(known))[known])
+            p_value = _interaction(estimate[known], among, freedom)
+        columns = {"arm": study.arms.labels[arm], "versus": study.arms.labels[versus], "n": sizes.sum(axis=1)}
+        described = {"n": sizes} | ({"events": cells.totals(study.y).round().astype(int)} if study.binary else {})
+        for name, values in (described | {"mean": cells.crude}).items():
+            columns |= {f"{name}_arm": values[:, arm], f"{name}_versus": values[:, versus]}
+        tables.append(pd.DataFrame(columns).join(effects).assign(shrunk=shrunk, p_interaction=p_value))
+    return scale.reported(pd.concat(tables).sort_index(kind="stable"))
+
+
+def subgroup_table(scored: Scored, factors: list[pd.Series], versus: int, scale: Scale, level: float) -> pd.DataFrame:
+    """``factors`` are named categorical series with no empty level."""
+    tables = [_covariate(scored, groups, versus, scale, level) for groups in factors]
+    labels = [
+        (groups.name, groups.cat.categories[at])
+        for groups, table in zip(factors, tables, strict=True)
+        for at in table.index
+    ]
+    # Levels in order of appearance keep the index sorted for pandas, whatever their labels are.
+    covariates, levels = (
+        pd.factorize(pd.Index(each, dtype=object, tupleize_cols=False)) for each in zip(*labels, strict=True)
+    )
+    index = pd.MultiIndex([covariates[1], levels[1]], [covariates[0], levels[0]], names=["covariate", "level"])
+    return pd.concat(tables).set_axis(index)
+
+
+def crossed_table(scored: Scored, groups: pd.DataFrame, versus: int, scale: Scale, level: float) -> pd.DataFrame:
+    """Each other arm against ``versus``, in each combination of the columns of ``groups``."""
+    by_position = groups.set_axis(range(groups.shape[1]), axis=1)
+    subgroup = by_position.groupby(list(by_position), dropna=False, observed=True).ngroup().to_numpy()
+    cells, arms, tables = Cells(scored, subgroup), scored.study.arms, []
+    for arm in (code for code in arms.order if code != versus):
+        effects = _comparison(cells, [arm, versus], scored.study.binary, scale, level)[0]
+        tables.append(
+            pd.DataFrame({"arm": arms.labels[arm], "versus": arms.labels[versus]}, effects.index).join(effects)
+        )
+    table = scale.reported(pd.concat(tables).sort_index(kind="stable"))
+    labels = groups.iloc[np.unique(subgroup, return_index=True)[1][table.index]]
+    return table.set_index([*(pd.Index(column) for _, column in labels.items()), "arm"])

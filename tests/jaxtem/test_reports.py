@@ -1,0 +1,182 @@
+"""Subgroups, ratios, sensitivity and held-out effects, against statsmodels, closed forms and known truths."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy.special import expit
+from scipy.stats import ttest_ind
+from studies import trial
+
+import jaxtem
+from jaxtem import ModifierSelector, RobustCATE
+
+
+def unadjusted(X, y, arm, **keywords):
+    model = ModifierSelector(main_effect=None, assignment="randomized", loss="squared", alpha=0.001)
+    return model.fit(X, y, treatment=arm, **keywords)
+
+
+@functools.cache
+def events():
+    X, _, arm, _ = trial(n=1000)
+    rng = np.random.default_rng(0)
+    X = X.assign(sex=rng.choice(["f", "m"], 1000), site=rng.choice(["x", "y", "z", None], 1000))
+    y = 1 * (rng.random(1000) < 0.4 - 0.15 * arm)
+    return X, y, arm, unadjusted(X, y, arm)
+
+
+@pytest.mark.parametrize("scale", ["ratio", "odds"])
+def test_ratios_and_their_errors_are_those_of_a_two_by_two_table(scale):
+    X, y, arm, model = events()
+    name = {"ratio": "riskratio", "odds": "oddsratio"}[scale]
+    women = model.subgroups("sex", scale=scale).loc[("sex", "f")]
+    crossed = model.average_effects("sex", scale=scale).loc[("f", 1)]
+    for row, rows in ((model.average_effects(scale=scale).loc[1], X.sex != ""), (women, X.sex == "f")):
+        table = sm.stats.Table2x2(pd.crosstab(1 - arm[rows], 1 - y[rows]).to_numpy())
+        assert row["estimate"] == pytest.approx(getattr(table, name), rel=1e-3)
+        assert row["se"] == pytest.approx(getattr(table, f"log_{name}_se"), rel=5e-3)
+        assert [row["lower"], row["upper"]] == pytest.approx(getattr(table, f"{name}_confint")(), rel=5e-3)
+    assert crossed["upper"] == women["upper"]
+
+
+def test_the_counts_are_a_cross_tabulation_with_gaps_as_a_level():
+    X, y, arm, model = events()
+    table = model.subgroups({"site": None, "a": [-1, 0.5]})
+    assert table.loc["a"].index.tolist() == ["≤ -1", "> -1 to 0.5", "> 0.5"]
+    assert table.loc["site"].index.tolist() == ["x", "y", "z", "missing"]
+    for name, levels in (("site", X.site.fillna("~")), ("a", pd.cut(X.a, [-9, -1, 0.5, 9]))):
+        sizes, cases = pd.crosstab(levels, arm), pd.crosstab(levels, arm, y, aggfunc="sum")
+        np.testing.assert_array_equal(table.loc[name, ["n_versus", "n_arm"]], sizes)
+        np.testing.assert_array_equal(table.loc[name, ["events_versus", "events_arm"]], cases)
+    assert abs(model.subgroups("b")["n"] - 250).max() <= 20
+
+
+def test_differences_are_welchs_and_the_interaction_test_is_least_squares():
+    X, y, arm, _ = trial(arms=3)
+    data = X.assign(y=y, arm=arm, side=np.where(X.d > 0, "high", "low"))
+    table = unadjusted(X[["e"]], y, arm).subgroups(data.side, versus=1)
+    assert table["arm"].tolist() == [0, 2, 0, 2]
+    row, high = table.iloc[1], data.query("side == 'high'")
+    welch = ttest_ind(high.y[high.arm == 2], high.y[high.arm == 1], equal_var=False)
+    assert [row["lower"], row["upper"]] == pytest.approx(welch.confidence_interval(), abs=0.01)
+    ols = smf.ols("y ~ side * arm", data.query("arm > 0")).fit(cov_type="HC2", use_t=True)
+    assert row["p_interaction"] == pytest.approx(ols.pvalues.iloc[-1], abs=0.005)
+
+
+def test_a_subgroup_that_cuts_through_matched_pairs_keeps_its_whole_effect():
+    X, _, _, _ = trial()
+    rng, pair = np.random.default_rng(0), np.arange(400) // 2
+    arm, high = (np.arange(400) + rng.integers(2, size=200)[pair]) % 2, X.a > 0
+    y = 3 * rng.normal(size=200)[pair] + 2 * arm * high + 0.3 * rng.normal(size=400)
+    table = unadjusted(X[["e"]], y, arm, strata=pair).subgroups(high)
+    np.testing.assert_allclose(table["estimate"], [0, 2], atol=0.2)
+    assert table["se"].max() < 0.15
+
+
+@pytest.mark.parametrize("size", [1, 10])
+def test_interaction_tests_hold_their_level_and_shrinking_lowers_the_error(size):
+    groups, tables = np.arange(400) // size, []
+    for rng in map(np.random.default_rng, range(10)):
+        arm = rng.permutation(400 // size)[groups] % 2
+        y = arm + rng.normal(size=400)[groups] + rng.normal(size=400)
+        by = pd.DataFrame(np.hstack([rng.integers(3, size=(400, 20)), rng.integers(2, size=(400, 20))[groups]]))
+        tables.append(unadjusted(by[[0]], y, arm, groups=groups if size > 1 else None).subgroups(by))
+    table = pd.concat(tables)
+    # 400 tests at 5%, within three Monte Carlo standard errors.
+    assert 0.017 < (table.xs(0, level="level")["p_interaction"] < 0.05).mean() < 0.083
+    errors = (table[["shrunk", "estimate"]] - 1).pow(2).mean()
+    assert errors["shrunk"] < 0.8 * errors["estimate"]
+
+
+def test_a_clear_modifier_is_hardly_shrunk():
+    X, y, arm, _ = trial()
+    table = ModifierSelector().fit(X, y, treatment=arm).subgroups("a")
+    assert np.ptp(table["shrunk"]) > 0.9 * np.ptp(table["estimate"]) and table["p_interaction"].max() < 1e-10
+
+
+def test_a_subgroup_with_no_events_has_an_interval_and_no_ratio():
+    X, y, _, model = events()
+    by = pd.Series((y == 0) & (X.a > 1.5), name="spared")
+    spared = model.subgroups(by).iloc[1]
+    assert spared["lower"] < -0.05 and spared["upper"] > 0.05
+    assert model.subgroups(by, scale="ratio")["estimate"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("estimator", [ModifierSelector, RobustCATE])
+def test_subgroups_of_in_sample_predictions_are_refused_and_held_out_ones_are_not(estimator):
+    X, y, arm, effect = trial()
+    model = estimator().fit(X.set_axis(X.index + 7), y, treatment=arm)
+    own = model.predict(X)
+    for by in (own > np.median(own), pd.qcut(own, 4), model.recommend(X)):
+        for report in (model.average_effects, model.subgroups):
+            with pytest.raises(ValueError, match="held_out_"):
+                report(by)
+    with pytest.raises(ValueError, match="held_out_"):
+        model.subgroups(own)
+    held_out = model.held_out_
+    assert held_out.index[0] == 7 and np.corrcoef(held_out["effect"][1], effect)[0, 1] > 0.9
+    assert held_out["score"][1].mean() == pytest.approx(model.average_effects().loc[1, "estimate"])
+    assert model.subgroups(held_out["effect"][1])["estimate"].is_monotonic_increasing
+
+
+def test_held_out_effects_do_not_know_their_rows_noise():
+    X, y, arm, effect = trial()
+    noise = y - arm * effect - 2 * X.c
+    model = RobustCATE(learner=jaxtem.learners.Forest(min_leaf=3), main_effect=None).fit(X, noise, treatment=arm)
+    scores = model.held_out_["score"][1]
+    assert (
+        np.corrcoef(model.predict(X), scores)[0, 1]
+        > 0.3
+        > 0.15
+        > np.corrcoef(model.held_out_["effect"][1], scores)[0, 1]
+    )
+
+
+@functools.cache
+def confounded():
+    X, _, _, _ = trial(n=4000)
+    rng = np.random.default_rng(0)
+    arm = rng.binomial(1, expit(0.6 * X.c + 0.6 * X.d))
+    y = arm + X.c + X.d + rng.normal(size=4000)
+    return X, y, arm, ModifierSelector().fit(X.drop(columns="d"), y, treatment=arm)
+
+
+def test_a_confounder_as_strong_as_the_hidden_one_accounts_for_the_bias():
+    _, _, _, model = confounded()
+    row, average = model.sensitivity(benchmark="c").loc[1], model.average_effects().loc[1]
+    assert average["lower"] > 1.3 and row["estimate"] == pytest.approx(average["estimate"])
+    assert row["lower"] < 1 and row["least"] == pytest.approx(1, abs=0.2)
+    assert model.sensitivity(benchmark="e").loc[1, "least"] > 1.3
+
+
+def test_the_robustness_value_is_the_closed_form_and_brings_the_bound_to_zero():
+    X, y, arm, _ = confounded()
+    model = unadjusted(X[["e"]], y, arm)
+    row = model.sensitivity().loc[1]
+    # With no covariates it is Cinelli and Hazlett's (2020), from the partial Cohen's f of least squares.
+    ols = sm.OLS(y, sm.add_constant(arm)).fit()
+    squared = ols.tvalues.iloc[1] ** 2 / ols.df_resid
+    assert row["robustness"] == pytest.approx((np.sqrt(squared**2 + 4 * squared) - squared) / 2, abs=1e-3)
+    assert model.sensitivity(strength=row["robustness"]).loc[1, "least"] == pytest.approx(0, abs=1e-6)
+    assert model.sensitivity(strength=row["robustness_interval"]).loc[1, "lower"] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.subgroups("age"), "by names 'age'"),
+        (lambda model: model.subgroups([]), "by is empty"),
+        (lambda model: model.subgroups({"a": ["low"]}), "must be numbers"),
+        (lambda model: model.subgroups("a", scale="odds"), "needs a binary outcome"),
+        (lambda model: model.average_effects(scale="hazard"), "scale"),
+        (lambda model: model.sensitivity("age"), "benchmark names 'age'"),
+        (lambda model: model.sensitivity(strength=5), "strength"),
+    ],
+)
+def test_a_report_that_cannot_be_made_says_why(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(confounded()[-1])
