@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 
 from ..learners.curves import Curves
@@ -19,12 +20,17 @@ from .fitted import FittedEstimator
 from .selector import ModifierSelector
 
 COSTS, WIDTHS = (0.25, 1.0, 4.0, 16.0), (0.05, 0.25, 1.0)
-# An SVM's time grows with the square of its rows at least.
-MOST_ROWS, MOST_TUNING_ROWS, MOST_COLUMNS = 20_000, 1500, 4096
+# Every row may become a support vector, which each prediction must visit.
+MOST_ROWS, MOST_COLUMNS = 20_000, 4096
+# An SVM's time grows with the square of its rows at least, and it cannot be interrupted.
+MOST_MACHINE_ROWS, MOST_TUNING_ROWS = 2500, 1500
 
 
 def _gaussian(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
-    return np.exp(-gamma * ((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T))
+    exponent = (2 * gamma * a) @ b.T
+    exponent -= gamma * (a**2).sum(axis=1)[:, None]
+    exponent -= gamma * (b**2).sum(axis=1)
+    return np.exp(exponent, out=exponent)
 
 
 def _inputs(encoder: Features | Curves, values: np.ndarray) -> np.ndarray:
@@ -54,30 +60,50 @@ class Machine:
 
 
 def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.ndarray, task: Task) -> Machine:
-    """``advantage`` is each row's evidence for the second arm: its sign is the label and its size the weight."""
+    """``advantage`` is each row's evidence for the second arm: its sign is the label and its size the weight.
+
+    A large study is dealt into parts whose machines are averaged, so the time grows in proportion to its rows.
+    """
     from sklearn.svm import SVC
 
     label, weight, variance = advantage > 0, abs(advantage) / abs(advantage).mean(), inputs.var(axis=0).sum()
-    rows = np.arange(0, len(label), 1 + len(label) // (MOST_TUNING_ROWS + 1))
+    counted = np.flatnonzero(weight)
+    rows = counted[:: 1 + len(counted) // (MOST_TUNING_ROWS + 1)]
     tests = [task.folds[rows] == fold for fold in np.unique(task.folds[rows])]
     if variance < 1e-12 or any(np.ptp(label[rows[~test]].astype(int)) == 0 for test in tests):
         return Machine(encoder, inputs[:0], np.zeros(0), float(advantage.mean()), 1.0)
+
+    def solve(kernel: np.ndarray, own: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray, float]:
+        """The support's positions in ``own``, its coefficients, and the intercept."""
+        lanes.stop_if_cancelled()
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            machine = SVC(C=cost, kernel="precomputed").fit(kernel, label[own], sample_weight=weight[own])
+        return machine.support_, machine.dual_coef_[0], float(machine.intercept_[0])
 
     def held_out_values(width: float) -> list[float]:
         kernel, values = _gaussian(inputs[rows], inputs[rows], width / variance), np.zeros(len(COSTS))
         for test in tests:
             train, among, across = rows[~test], kernel[np.ix_(~test, ~test)], kernel[np.ix_(test, ~test)]
             for at, cost in enumerate(COSTS):
-                machine = SVC(C=cost, kernel="precomputed").fit(among, label[train], sample_weight=weight[train])
-                values[at] += advantage[rows[test]] @ machine.predict(across)
+                support, dual, intercept = solve(among, train, cost)
+                values[at] += advantage[rows[test]] @ (across[:, support] @ dual + intercept > 0)
         return list(values)
 
-    width, cost = np.unravel_index(
-        np.argmax(lanes.run(held_out_values, WIDTHS, together=False)), (len(WIDTHS), len(COSTS))
-    )
+    width, cost = np.unravel_index(np.argmax(lanes.run(held_out_values, WIDTHS)), (len(WIDTHS), len(COSTS)))
     gamma = float(WIDTHS[width] / variance)
-    machine = SVC(C=COSTS[cost], gamma=gamma).fit(inputs, label, sample_weight=weight)
-    return Machine(encoder, machine.support_vectors_, machine.dual_coef_[0], float(machine.intercept_[0]), gamma)
+    # Rows are dealt by label and weight, so that the parts are alike.
+    dealt = counted[np.argsort(advantage[counted], kind="stable")]
+    count = -(-len(dealt) // MOST_MACHINE_ROWS)
+
+    def part(first: int) -> tuple[np.ndarray, np.ndarray, float]:
+        own = np.sort(dealt[first::count])
+        if label[own].all() or not label[own].any():
+            return own[:0], np.zeros(0), np.sign(advantage[own[0]]) / count
+        support, dual, intercept = solve(_gaussian(inputs[own], inputs[own], gamma), own, COSTS[cost])
+        return own[support], dual / count, intercept / count
+
+    support, dual, intercept = map(np.hstack, zip(*lanes.run(part, range(count)), strict=True))
+    return Machine(encoder, inputs[support], dual, float(intercept.sum()), gamma)
 
 
 class OutcomeWeightedRule(FittedEstimator):

@@ -1,8 +1,7 @@
-"""scikit-learn's random forest, kept as plain arrays once it is grown."""
+"""A random forest whose bags are drawn from the study's independent units."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
 from .reweighting import Regress, Reweighting
+from .trees import grow
 
 _predict = Stage(kernel.predict)
 
@@ -24,25 +24,28 @@ _predict = Stage(kernel.predict)
 LEAF_SIZES, TUNING_TREES = (1, 3, 8, 20, 50, 125, 300), 30
 # Trees on more rows than this grow in time and size for almost no gain.
 MOST_ROWS = 20_000
+# Small trees are grown together, up to this many rows or values in all, to share each level's fixed cost.
+BATCH_ROWS, BATCH_VALUES = 2**14, 2**19
 
 
-def _flatten(forest: Any) -> list[np.ndarray]:
-    """The kernel's arrays: nodes renumbered so that siblings are neighbours, then roots and depths."""
-    pieces, roots = [], [0]
-    for tree in (estimator.tree_ for estimator in forest.estimators_):
-        inner = tree.children_left >= 0
-        order = np.append(0, np.column_stack([tree.children_left[inner], tree.children_right[inner]]))
-        position = roots[-1] + np.argsort(order)
-        left = np.where(inner, position[tree.children_left], position)
-        cut = np.where(inner, tree.threshold, np.inf)
-        pieces.append([each[order] for each in (tree.feature.clip(min=0), cut, left, tree.value[:, 0, 0])])
-        roots.append(roots[-1] + len(order))
-    fields = [
-        *map(np.concatenate, zip(*pieces, strict=True)),
-        roots[:-1],
-        [each.get_depth() for each in forest.estimators_],
-    ]
-    return [np.asarray(field, kind) for field, kind in zip(fields, "ififii", strict=True)]
+def _bag(task: Task, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """One tree's weights, from a bootstrap of the design's units, and the rows whose unit it did not draw."""
+    size = task.design.count(len(weights))
+    counts = task.design.to_rows(np.bincount(rng.integers(size, size=size), minlength=size))
+    if not (weights * counts).any():
+        counts = np.ones(len(weights))
+    drawn = np.flatnonzero(bag := weights * counts)
+    bag[rng.choice(drawn, max(len(drawn) - MOST_ROWS, 0), replace=False)] = 0
+    return bag, np.flatnonzero(counts == 0)
+
+
+def _joined(batches: list[tuple[kernel.Nodes, np.ndarray]]) -> list[np.ndarray]:
+    """The kernel's arrays for batches of trees: the nodes' fields, then roots and depths."""
+    pieces, offset = [], 0
+    for nodes, depths in batches:
+        pieces.append([*nodes._replace(left=nodes.left + offset), offset + np.arange(len(depths), dtype="i"), depths])
+        offset += len(nodes.left)
+    return [np.concatenate(field) for field in zip(*pieces, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,9 @@ class Forests:
 
 
 class Forest(Learner):
-    """A random forest. Under LAD it splits on absolute error; under Huber its rows are reweighted.
+    """A random forest. Under LAD its leaves hold medians; under Huber its rows are reweighted.
+
+    Each tree sees a bootstrap sample of the independent units (rows, clusters or matched sets), with their weights.
 
     Parameters
     ----------
@@ -91,28 +96,36 @@ class Forest(Learner):
         options.between("column_share", self.column_share, 0, 1, "(]")
 
     def _grow(
-        self, features: np.ndarray, task: Task, trees: int, leaf: int, target: np.ndarray, weights: np.ndarray
-    ) -> Any:
-        from sklearn.ensemble import RandomForestRegressor
+        self,
+        features: np.ndarray,
+        task: Task,
+        trees: int,
+        leaf: int,
+        target: np.ndarray,
+        weights: np.ndarray,
+        resample: int | None = None,
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """A forest and, unless it is a ``resample``'s, each row's mean over the trees that did not see its unit."""
+        size = max(min(BATCH_ROWS // len(features), BATCH_VALUES // features.size), 1)
+        offered = max(int(self.column_share * features.shape[1]), 1)
 
-        return RandomForestRegressor(
-            trees,
-            criterion="absolute_error" if task.loss == "lad" else "squared_error",
-            min_samples_leaf=leaf,
-            max_features=float(self.column_share),
-            max_samples=MOST_ROWS if len(target) > MOST_ROWS else None,
-            random_state=task.seed % 2**32,
-            n_jobs=1 if lanes.inside() or len(target) < 2000 else lanes.cores(),
-        ).fit(features, target, sample_weight=weights)
+        def batch(first: int) -> tuple[tuple[kernel.Nodes, np.ndarray], np.ndarray, np.ndarray]:
+            rng = task.rng(f"trees from {first} of resample {resample}")
+            bags, unseen = zip(*(_bag(task, weights, rng) for _ in range(min(size, trees - first))), strict=True)
+            nodes, depths = grow(features, target, bags, rng, leaf=leaf, offered=offered, absolute=task.loss == "lad")
+            unseen = tuple(each if resample is None else each[:0] for each in unseen)
+            rows, node = np.concatenate(unseen), np.repeat(np.arange(len(bags)), [len(each) for each in unseen])
+            for _ in range(depths.max()):
+                node = kernel.descend(features, nodes, rows, node)
+            return (nodes, depths), rows, nodes.value[node]
 
-    def _with_out_of_bag(self, features: np.ndarray, *arguments: Any) -> tuple[Any, np.ndarray]:
-        forest = self._grow(features, *arguments)
         # A row that every tree drew gets the overall mean.
-        totals, counts = np.full(len(features), 1e-9 * np.average(arguments[-2], weights=arguments[-1])), 1e-9
-        for tree, drawn in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-            unseen = np.bincount(drawn, minlength=len(features)) == 0
-            totals, counts = totals + unseen * tree.predict(features, check_input=False), counts + unseen
-        return forest, totals / counts
+        batches, totals, counts = [], 1e-9 * np.average(target, weights=weights), np.full(len(target), 1e-9)
+        for grown, rows, values in lanes.run(batch, range(0, trees, size)):
+            batches.append(grown)
+            totals = totals + np.bincount(rows, values, len(target))
+            counts += np.bincount(rows, minlength=len(target))
+        return _joined(batches), totals / counts
 
     def fit(self, table: Table, task: Task) -> Fit:
         encoder = Features.learn(table)
@@ -122,7 +135,7 @@ class Forest(Learner):
         sizes = sizes if self.min_leaf is None else [self.min_leaf]
 
         def forest(leaf: int, trees: int = TUNING_TREES) -> Regress:
-            return partial(self._with_out_of_bag, features, task, trees, leaf)
+            return partial(self._grow, features, task, trees, leaf)
 
         # Choosing the leaf size is one of the rounds, and the full forest is the last.
         leaf, held_out = sizes[0], reweighting.after(reweighting.rounds - min(len(sizes), 2), forest(sizes[0]))
@@ -134,15 +147,16 @@ class Forest(Learner):
                     break
             leaf, held_out = sizes[best], tried[best]
         forests, held_out, plain = reweighting.step(held_out, forest(leaf, self.trees))
-        return Fit(Forests(encoder, list(map(_flatten, forests)), plain.rotation), held_out, (leaf, plain))
+        return Fit(Forests(encoder, forests, plain.rotation), held_out, (leaf, plain))
 
     def band(self, table: Table, task: Task, fit: Fit) -> Resampled:
         (leaf, plain), features = fit.tuned, fit.model.features.transform(table.values)
 
-        def refit(counts: np.ndarray) -> Forests:
-            problems = zip(plain.targets, plain.weights * counts / task.weights, strict=True)
-            forests = [self._grow(features, task, min(self.trees, TUNING_TREES), leaf, *each) for each in problems]
-            return Forests(fit.model.features, list(map(_flatten, forests)), plain.rotation)
+        trees, counts = min(self.trees, TUNING_TREES), task.bootstrap_weights(self.resamples) / task.weights
 
-        resamples = list(task.bootstrap_weights(self.resamples))
-        return resampled(table, task, fit, lanes.run(refit, resamples, together=False, label="Resampling"))
+        def refit(resample: int) -> Forests:
+            problems = zip(plain.targets, plain.weights * counts[resample], strict=True)
+            forests = [self._grow(features, task, trees, leaf, *each, resample)[0] for each in problems]
+            return Forests(fit.model.features, forests, plain.rotation)
+
+        return resampled(table, task, fit, lanes.run(refit, range(self.resamples), label="Resampling"))

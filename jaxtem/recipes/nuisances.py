@@ -8,6 +8,7 @@ import numpy as np
 
 from ..blocks.candidates import Candidates
 from ..kernels import contrasts, losses
+from ..learners.foreign import offers
 from ..sampling import deal, generator, group_means
 from ..study import options
 from ..study.covariates import Table
@@ -45,9 +46,9 @@ class Recipe:
     by_arm: bool = False
 
     def __post_init__(self) -> None:
-        if not hasattr(self.assignment, "predict_proba"):
+        if not offers(self.assignment, "predict_proba"):
             options.one_of("assignment", self.assignment, ("auto", "randomized"), "a classifier with predict_proba")
-        if not hasattr(self.main_effect, "predict"):
+        if not offers(self.main_effect, "predict"):
             options.one_of("main_effect", self.main_effect, ("auto", None), "a scikit-learn regressor")
         options.one_of("loss", self.loss, ("auto", *losses.LOSSES))
         options.whole("cv", self.cv, 2, 100)
