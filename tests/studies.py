@@ -43,6 +43,18 @@ def _rule(X, y, reference=None, **keywords):
     return 1.0 * (recommended == plain(np.asarray(keywords["treatment"]).ravel()[0]))
 
 
+def _tree(X, y, reference=None, **keywords):
+    recommended = jaxtem.PolicyTree(depth=1, reference=reference).fit(X, y, **keywords).recommend(X)
+    return 1.0 * (recommended == plain(np.asarray(keywords["treatment"]).ravel()[0]))
+
+
+def _compare(X, y, reference=None, **keywords):
+    arms = pd.unique(np.array([plain(arm) for arm in np.ravel(keywords["treatment"])], object))
+    rules = {at: lambda rows, at=at: np.full(rows.shape[0], arms[at]) for at in range(2)}
+    models = {"tree": jaxtem.PolicyTree(depth=1, reference=reference)} | rules
+    return jaxtem.compare(models, X, y, cv=2, **keywords)["value"].to_numpy()
+
+
 # Every public way in, each reduced to an array that equal studies must share.
 ENTRY_POINTS = {
     "selector": _effects(jaxtem.ModifierSelector),
@@ -51,3 +63,5 @@ ENTRY_POINTS = {
     "screen": _screen,
     "rule": _rule,
 }
+# The newer ways in share their reading with those above, so they are tried on fewer forms.
+ALL_ENTRY_POINTS = ENTRY_POINTS | {"tree": _tree, "compare": _compare}

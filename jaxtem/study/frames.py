@@ -1,5 +1,6 @@
 """Frames and their columns: which are numbers, which are factors, and which cannot be covariates."""
 
+import functools
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from .messages import plain, some
+from .spelling import GAP_WORDS, tidy
 
 # Text with more distinct values is taken for an identifier, unless the user has declared it a category.
 MOST_LEVELS, MOST_DECLARED_LEVELS = 256, 4096
@@ -18,12 +20,24 @@ _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "bo
 _TEMPORAL_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 
 
+# Checking categories takes longer than reading a column, and a wide frame's columns mostly share theirs.
+_category = functools.lru_cache(maxsize=256)(pd.CategoricalDtype)
+
+
 def _values(column: nw.Series) -> np.ndarray | pd.Series | pd.Categorical:
     if (dtype := column.dtype).is_numeric():
         return column.to_numpy()
-    if dtype in (nw.Categorical, nw.Enum):
-        return pd.Categorical(column.to_list())
-    return pd.Series(column.to_list(), dtype=object)
+    values = np.fromiter(column.to_list(), object, len(column))
+    if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
+        return pd.Series(values, dtype=object, copy=False)
+    codes, seen = pd.factorize(values)
+    if isinstance(dtype, nw.String):
+        # Equal cells then share one string, which takes an eighth of the memory.
+        return pd.Series(np.array([*seen, None], object)[codes], dtype=object, copy=False)
+    levels = tuple(dtype.categories if isinstance(dtype, nw.Enum) else sorted(seen))
+    positions = {level: at for at, level in enumerate(levels)}
+    codes = np.array([*map(positions.get, seen), -1])[codes]
+    return pd.Categorical.from_codes(codes, dtype=_category(levels), validate=False)
 
 
 def to_pandas(data: Any) -> Any:
@@ -39,7 +53,7 @@ def to_pandas(data: Any) -> Any:
         return data
     # Columns are fetched one by one, since Polars would read a name such as "^u$" as a pattern.
     columns = {column.name: _values(column) for column in native.iter_columns()}
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, copy=False)
 
 
 def is_number_dtype(dtype: Any) -> bool:
@@ -82,7 +96,7 @@ def factorise(column: pd.Series, where: str) -> tuple[np.ndarray, list]:
         kind = type(column.dropna().iloc[0]).__name__
         raise TypeError(f"{where} holds {kind} values. Convert it to numbers or text, or drop it.") from None
     values = [plain(value) for value in values.tolist()]
-    cleaned = [(v.strip() or None) if isinstance(v, str) else None if pd.isna(v) else v for v in values]
+    cleaned = [tidy(v) if isinstance(v, str) else None if pd.isna(v) else v for v in values]
     positions = {level: index for index, level in enumerate(dict.fromkeys(cleaned))}
     levels = [str(level) if isinstance(level, pd.Interval) else level for level in positions]
     return np.array([positions[level] for level in cleaned], np.int32)[codes], levels
@@ -111,11 +125,12 @@ def _refuse_other_kinds(levels: list, declared: bool, where: str) -> None:
     if 2 * sum(_DATE.fullmatch(each) is not None for each in text) > len(text):
         raise TypeError(dates)
     numeric = [each for each in text if _NUMBER.fullmatch(each)]
-    if numeric and (len(numeric) == len(text) or 2 * len(numeric) > len(text) > 10):
+    if numeric and (set(text) - GAP_WORDS == set(numeric) or 2 * len(numeric) > len(text) > 10):
         words = some(each for each in text if not _NUMBER.fullmatch(each))
+        commas = " To read its commas, give read_csv decimal= or thousands=." * any("," in each for each in numeric)
         raise TypeError(
             f"{where} holds numbers as text ({some(numeric, 3)}{words and f' beside {words}'}). Convert it with "
-            "pandas.to_numeric, or with .astype('category') if these are labels."
+            f"pandas.to_numeric, or with .astype('category') if these are labels.{commas}"
         )
 
 

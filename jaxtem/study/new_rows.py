@@ -10,6 +10,7 @@ from . import frames, gaps
 from .arms import Arms
 from .covariates import Covariates, Schema
 from .messages import some, warn
+from .spelling import tidy
 from .tables import open_table, refuse_duplicates, unconverted_columns
 
 
@@ -28,7 +29,7 @@ def _recode(column: pd.Series, schema: Schema, position: int) -> np.ndarray:
     name, levels = schema.label(position), schema.levels[position]
     codes, values = frames.factorise(column, f"Column {name!r} of X")
     values = [None if position < schema.gaps.width and value == schema.gaps.declared else value for value in values]
-    known = {level: code for code, level in enumerate(levels)}
+    known = {tidy(level): code for code, level in enumerate(levels)}
     seen = [value for value in values if value is not None]
     if seen and {isinstance(value, str) for value in seen}.isdisjoint(
         isinstance(v, str) for v in levels if v is not None

@@ -93,7 +93,7 @@ def read_study(
             f"No stratum holds more than one arm: all of {some(strata_labels[:1])} in strata has arm {labels[0]!r}, "
             "and so on. If whole clusters were assigned, pass them as groups=."
         )
-    clusters = None if groups is None else pd.factorize(rows.labels("groups", groups).iloc[kept])[0]
+    clusters = None if groups is None else pd.factorize(rows.blocks("groups", groups).iloc[kept])[0]
     if clusters is not None:
         spans = [len(np.unique(clusters[arm == code])) for code in range(len(labels))]
         if clusters.max() + 1 < LEAST_CLUSTERS or min(spans) < 2:

@@ -12,6 +12,7 @@ from . import frames, gaps
 from .columns import Columns, Part, as_part
 from .covariates import Covariates, Schema
 from .messages import some, warn
+from .spelling import alike
 
 # A code in a covariate is a value that is repeated. Once is a mistyping, which splines of ranks do not mind.
 LEAST_REPEATS = 2
@@ -110,6 +111,17 @@ def _with_codes_missing(covariates: Covariates) -> Covariates:
     return replace(covariates, schema=schema)
 
 
+def _warn_of_spellings(schema: Schema, columns: list[int], argument: str) -> None:
+    """The levels are not merged, since case may be all that tells them apart, as in the genotypes "Aa" and "aa"."""
+    spellings = {tuple(schema.levels[column]): column for column in reversed(columns)}
+    if doubtful := sorted(column for levels, column in spellings.items() if alike(filter(None, levels))):
+        warn(
+            f"The levels {some(alike(filter(None, schema.levels[doubtful[0]])))} in column "
+            f"{schema.label(doubtful[0])!r} of {argument} differ only in case or spaces, and count as different. Spell "
+            "each one way or, if they do differ, declare them with .astype('category')."
+        )
+
+
 def read_covariates(X: Any, argument: str = "X") -> Covariates:
     """Validate a training table."""
     if isinstance(X, Covariates):
@@ -119,12 +131,15 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
         raise ValueError(f"{argument} is empty: its shape is {covariates.shape}.")
     schema = covariates.schema
     refuse_duplicates(schema.labels, argument)
+    undeclared = []
     for column, series in unconverted_columns(covariates):
         if frames.holds_numbers(series):
             covariates.decoded[column] = frames.as_floats(series)
         else:
             where = f"Column {schema.label(column)!r} of {argument}"
             covariates.decoded[column], schema.levels[column] = frames.read_factor(series, where)
+            undeclared += [column] * (not isinstance(series.dtype, pd.CategoricalDtype))
+    _warn_of_spellings(schema, undeclared, argument)
     if not covariates.is_large:
         values = covariates.read(np.arange(covariates.shape[1]))
         if isinstance(covariates.parts[0].data, pd.DataFrame):

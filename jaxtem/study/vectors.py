@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import frames
-from .messages import plain, some
+from . import frames, gaps
+from .messages import plain, some, warn
+from .spelling import GAP_WORDS, alike, tidy
 
 MOST_ARMS = 32
 LEAST_ARM_SIZE = 3
@@ -80,6 +81,20 @@ class Rows:
         )
         return series
 
+    def blocks(self, name: str, data: Any) -> pd.Series:
+        """The labels of strata or clusters, whose text is read as a factor's is."""
+        series = self.labels(name, data)
+        if pd.api.types.infer_dtype(distinct := np.asarray(series.unique())) != "string":
+            return series
+        if not isinstance(series.dtype, pd.CategoricalDtype):
+            words = [label for label in distinct if tidy(label) in GAP_WORDS]
+            remedy = f"Drop those rows or, if {some(words)} is a label, use .astype('category')."
+            self.refuse(name, series.isin(words), f"values that read as missing ({some(words)})", remedy)
+            if twins := alike(dict.fromkeys(map(tidy, distinct))):
+                warn(f"The labels {some(twins)} of {name} differ only in case or spaces, and count as different.")
+        tidied = {label: tidy(label) for label in distinct}
+        return series if list(tidied) == list(tidied.values()) else series.astype(object).map(tidied)
+
 
 def several(data: Any) -> list:
     """The columns of a frame, or else the one vector."""
@@ -91,7 +106,7 @@ def several(data: Any) -> list:
 
 def read_strata(rows: Rows, strata: Any, kept: np.ndarray) -> tuple[np.ndarray, pd.Index]:
     """Codes and labels. Several columns are crossed."""
-    columns = [rows.labels("strata", column).iloc[kept] for column in several(strata)]
+    columns = [rows.blocks("strata", column).iloc[kept] for column in several(strata)]
     return pd.factorize(columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns))
 
 
@@ -103,6 +118,13 @@ def read_weights(rows: Rows, sample_weight: Any) -> np.ndarray:
     if not weights.any():
         raise ValueError("sample_weight is zero in every row. Give some rows a positive weight.")
     return weights
+
+
+def _unknown_arms(labels: list, codes: np.ndarray) -> np.ndarray:
+    """The rows whose arm is a word or a number for "missing"."""
+    if any(isinstance(label, str) for label in labels):
+        return np.array([tidy(label) in GAP_WORDS for label in labels])[codes]
+    return gaps.find_codes(np.array(labels, float)[None, codes], 1)[0]
 
 
 def read_arms(treatment: pd.Series) -> tuple[np.ndarray, list]:
@@ -121,11 +143,14 @@ def read_arms(treatment: pd.Series) -> tuple[np.ndarray, list]:
         )
     if len(labels) > MOST_ARMS:
         raise ValueError(f"treatment has {len(labels)} arms ({some(labels)}). Merge them into at most {MOST_ARMS}.")
-    folded = pd.Index(["".join(str(label).split()).casefold() for label in labels])
-    if folded.has_duplicates:
-        alike = [label for label, twin in zip(labels, folded.duplicated(keep=False), strict=True) if twin]
+    if twins := alike(labels):
         raise ValueError(
-            f"The arms {some(alike)} of treatment differ only in case, spaces or type. Spell each one way."
+            f"The arms {some(twins)} of treatment differ only in case, spaces or type. Spell each one way."
+        )
+    if len(labels) > 2 and (unknown := _unknown_arms(labels, codes)).any():
+        raise ValueError(
+            f"treatment is {some(treatment[unknown].unique())} in {unknown.sum()} rows, which looks like a code for a "
+            "missing value. Drop those rows or, if it is an arm, give it another label."
         )
     if counts.min() < LEAST_ARM_SIZE:
         raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from studies import ENTRY_POINTS, trial
+from studies import ALL_ENTRY_POINTS, trial
 
 import jaxtem
 from jaxtem.study import covariates
@@ -18,12 +18,12 @@ HOLES = RNG.random(N) < 0.1
 pytestmark = pytest.mark.filterwarnings("error:.*treated as missing")
 
 
-@pytest.mark.parametrize("entry", ENTRY_POINTS)
+@pytest.mark.parametrize("entry", ALL_ENTRY_POINTS)
 def test_a_coded_covariate_gives_the_fit_with_nan_there(entry):
     with pytest.warns(UserWarning, match=f"X holds -9999 in {HOLES.sum()} cells of column 'a'") as caught:
-        result = ENTRY_POINTS[entry](X.assign(a=X.a.mask(HOLES, -9999)), Y, treatment=ARM)
+        result = ALL_ENTRY_POINTS[entry](X.assign(a=X.a.mask(HOLES, -9999)), Y, treatment=ARM)
     assert sum("treated as missing" in str(each.message) for each in caught) == 1
-    np.testing.assert_array_equal(result, ENTRY_POINTS[entry](X.assign(a=X.a.mask(HOLES)), Y, treatment=ARM))
+    np.testing.assert_array_equal(result, ALL_ENTRY_POINTS[entry](X.assign(a=X.a.mask(HOLES)), Y, treatment=ARM))
 
 
 CODED = {

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
-from studies import ENTRY_POINTS, trial
+from studies import ALL_ENTRY_POINTS, trial
 
 import jaxtem
 from jaxtem.runtime import memory
@@ -26,6 +26,11 @@ CASES = {
     "infinite y": ({"y": spoil(Y, np.inf)}, "y has 2.*rows 3, 9"),
     "missing arm": ({"treatment": spoil(ARM, np.nan)}, "treatment has 2 missing.*3, 9"),
     "blank arm": ({"treatment": spoil(ARM.astype(str), " ")}, "treatment has 2 missing.*3, 9"),
+    "NA for an arm": ({"treatment": spoil(ARM.astype(str), "NA")}, "treatment is 'NA' in 2 rows"),
+    "code for an arm": ({"treatment": spoil(ARM, -99)}, "treatment is -99 in 2 rows"),
+    "NA for a cluster": ({"groups": spoil(SITE.astype(str), "NA")}, r"groups has 2 .*missing \('NA'\), in rows 3, 9"),
+    "NA for a stratum": ({"strata": spoil(np.where(X.d > 0, "u", "v"), "#N/A")}, "strata has 2 .*'#N/A'"),
+    "a score with NA": ({"X": X.assign(score=spoil((SITE % 5).astype(str), "NA"))}, "'score'.*as text.*beside 'NA'"),
     "arm by name": ({"treatment": "arm"}, "a value for each row"),
     "missing weight": ({"sample_weight": spoil(1, np.nan)}, "sample_weight has 2"),
     "negative weight": ({"sample_weight": spoil(1, -1)}, "2 negative values, in rows 3, 9"),
@@ -62,7 +67,7 @@ CASES = {
     "treatment in adjust": ({"adjust": pd.DataFrame({"copy": ARM})}, "'copy' of adjust is the treatment"),
     "identifier": ({"X": X.assign(id=[f"P{k}" for k in range(N)])}, "'id'.*identifier"),
     "numbers as text": ({"X": X.assign(d=spoil(X.d.round(2).astype(str), "n/a"))}, "'d'.*numbers as text.*to_numeric"),
-    "decimal commas": ({"X": X.assign(d=X.d.round(1).astype(str).str.replace(".", ","))}, "'d'.*numbers as text"),
+    "decimal commas": ({"X": X.assign(d=X.d.round(1).astype(str).str.replace(".", ","))}, "'d'.*as text.*decimal="),
     "dates": ({"X": X.assign(seen=pd.date_range("2020", periods=N))}, "'seen'.*dates"),
     "dates as text": ({"X": X.assign(seen=["2020-01-01", "2020-02-01"] * (N // 2))}, "'seen'.*dates"),
     "duplicate names": ({"X": X.set_axis(list("abcda"), axis=1)}, "named 'a'"),
@@ -76,12 +81,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("entry", ENTRY_POINTS)
+@pytest.fixture(scope="module")
+def fitted():
+    return jaxtem.ModifierSelector().fit(X, Y, treatment=ARM)
+
+
+@pytest.mark.parametrize("entry", [*ALL_ENTRY_POINTS, "score"])
 @pytest.mark.parametrize("case", CASES)
-def test_bad_input_is_refused_with_its_cause(entry, case, compilations):
+def test_bad_input_is_refused_with_its_cause(entry, case, fitted, compilations):
     changes, message = CASES[case]
     with pytest.raises((ValueError, TypeError), match=message):
-        ENTRY_POINTS[entry](**{"X": X, "y": Y, "treatment": ARM} | changes)
+        ALL_ENTRY_POINTS.get(entry, fitted.score)(**{"X": X, "y": Y, "treatment": ARM} | changes)
     assert compilations() == 0
 
 

@@ -10,7 +10,7 @@ import pytest
 import sklearn
 import zarr
 from sklearn.model_selection import GridSearchCV, KFold
-from studies import ENTRY_POINTS, trial
+from studies import ALL_ENTRY_POINTS, trial
 
 import jaxtem
 from jaxtem.study import covariates
@@ -19,7 +19,7 @@ from jaxtem.study.reading import read_study
 X, Y, ARM, _ = trial()
 N, EVENT = len(Y), Y > 1
 SITE, NAMES = np.where(X.d > 0, "Zürich", "Bern"), np.array(["usual", "new"])[ARM]
-every_entry = pytest.mark.parametrize("entry", ENTRY_POINTS)
+every_entry = pytest.mark.parametrize("entry", ALL_ENTRY_POINTS)
 
 
 def as_bytes(text):
@@ -28,8 +28,8 @@ def as_bytes(text):
 
 @every_entry
 def test_yes_and_no_are_a_binary_outcome(entry):
-    labelled = ENTRY_POINTS[entry](X, np.where(EVENT, "Yes", "No"), treatment=ARM)
-    np.testing.assert_array_equal(labelled, ENTRY_POINTS[entry](X, EVENT, treatment=ARM))
+    labelled = ALL_ENTRY_POINTS[entry](X, np.where(EVENT, "Yes", "No"), treatment=ARM)
+    np.testing.assert_array_equal(labelled, ALL_ENTRY_POINTS[entry](X, EVENT, treatment=ARM))
 
 
 @pytest.mark.parametrize("labels", [("No", "Yes"), ("FALSE", "TRUE"), ("0_no", "1_yes"), ("n", "y"), ("0", "1")])
@@ -50,7 +50,7 @@ def test_summaries_name_the_event(tmp_path):
 
 @functools.cache
 def with_text(entry):
-    return ENTRY_POINTS[entry](X.assign(site=SITE), Y, treatment=NAMES, reference="usual")
+    return ALL_ENTRY_POINTS[entry](X.assign(site=SITE), Y, treatment=NAMES, reference="usual")
 
 
 TEXT_FORMS = {
@@ -68,7 +68,9 @@ TEXT_FORMS = {
 @pytest.mark.parametrize("form", TEXT_FORMS)
 def test_every_kind_of_text_gives_the_same_result(entry, form):
     table, arm, reference = TEXT_FORMS[form]()
-    np.testing.assert_array_equal(ENTRY_POINTS[entry](table, Y, treatment=arm, reference=reference), with_text(entry))
+    np.testing.assert_array_equal(
+        ALL_ENTRY_POINTS[entry](table, Y, treatment=arm, reference=reference), with_text(entry)
+    )
 
 
 @pytest.mark.parametrize("form", [as_bytes, np.char.encode, lambda text: text.astype("T")])
@@ -94,12 +96,12 @@ def stored(request, tmp_path):
 
 @functools.cache
 def in_memory(entry):
-    return ENTRY_POINTS[entry](X.to_numpy(), Y, treatment=ARM)
+    return ALL_ENTRY_POINTS[entry](X.to_numpy(), Y, treatment=ARM)
 
 
 @every_entry
 def test_a_small_array_on_disk_gives_the_same_result(entry, stored):
-    np.testing.assert_array_equal(ENTRY_POINTS[entry](stored, Y, treatment=ARM), in_memory(entry))
+    np.testing.assert_array_equal(ALL_ENTRY_POINTS[entry](stored, Y, treatment=ARM), in_memory(entry))
 
 
 def test_a_large_array_on_disk_is_read_in_any_order(stored, monkeypatch):
