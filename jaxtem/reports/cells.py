@@ -7,10 +7,12 @@ mean. And a subgroup that cuts through matched pairs keeps its whole effect, whi
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..runtime import memory
 from ..sampling import group_sums
 from ..study.reading import Study
 
@@ -34,6 +36,11 @@ class Scored:
         return (self.scores - self.means)[np.arange(len(self.scores)), self.study.arm] * self.own_propensity
 
 
+def _members(groups: np.ndarray, values: Any = 1.0) -> sparse.csr_array:
+    """The (row, group) matrix with each row's value in its group's column."""
+    return sparse.csr_array((np.broadcast_to(values, len(groups)), (np.arange(len(groups)), groups)))
+
+
 def _averaging(groups: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr_array:
     """The (group, row) matrix that takes weighted means."""
     shares = weights / np.bincount(groups, weights, count)[groups]
@@ -51,62 +58,76 @@ class Cells:
         self._over_subgroup = _averaging(subgroup, study.weights, count)
 
         residual, intercepts = scored.residual, self._over_cell @ scored.residual
-        level, self._carry = np.zeros(len(cell)), np.eye(len(intercepts))
+        level, self._carry = np.zeros(len(cell)), sparse.eye_array(len(intercepts), format="csr")
         if study.strata is not None:
             level, intercepts = self._with_strata(study.strata, residual)
         self._residual = residual - level - intercepts[cell]
         self._fitted = scored.means + level[:, None] + intercepts.reshape(shape)[subgroup]
         self.estimate = self._over_subgroup @ self._fitted
+        self._correlation = float(study.design.correlated_as(self._residual, study.weights).correlation)
 
         unit = study.design.to_rows(np.arange(study.design.count(len(cell))))
-        in_unit = sparse.csr_array((np.ones(len(cell)), (np.arange(len(cell)), unit)))
+        self._in_unit = _members(unit)
         # (cell, unit): each independent unit's share of a cell's weight, which is its leverage there.
-        self._leverage = self._over_cell @ in_unit
+        self._leverage = self._over_cell @ self._in_unit
         self.units = np.diff(self._leverage.indptr).reshape(shape)
-        self._residual /= np.sqrt((1 - self._leverage[cell, unit]).clip(min=1e-9))
+        self._inflation = (1 - self._leverage[cell, unit]).clip(min=1e-9) ** -0.5
+        self._residual *= self._inflation
         if study.strata is not None:
             # A stratum's level absorbs some of each unit's noise, unless the stratum is itself the unit.
-            share = (_averaging(study.strata, study.weights, study.strata.max() + 1) @ in_unit)[study.strata, unit]
+            over_stratum = _averaging(study.strata, study.weights, study.strata.max() + 1)
+            share = (over_stratum @ self._in_unit)[study.strata, unit]
             self._residual /= np.sqrt(np.where(share > 1 - 1e-9, 1, 1 - share))
 
     def _with_strata(self, strata: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's stratum's level, and the cells' intercepts, that together leave no mean residual in either."""
-        rows, (cells, arms) = np.arange(len(strata)), (len(self._carry), self._study.n_arms)
+        cells, in_stratum = self._over_cell.shape[0], _members(strata)
+        memory.require(80 * cells**2, f"A table of {cells:,} subgroups and arms within strata", "Use fewer subgroups.")
         over_stratum = _averaging(strata, self._study.weights, strata.max() + 1)
-        in_stratum = sparse.csr_array((np.ones(len(rows)), (rows, strata)))
-        mix = over_stratum @ sparse.csr_array((np.ones(len(rows)), (rows, self._cell)), (len(rows), cells))
+        mix = over_stratum @ self._over_cell.T.sign()
         left = np.eye(cells) - (self._over_cell @ in_stratum @ mix).toarray()
         inverse = np.linalg.pinv(left, rtol=1e-8)
         intercepts = inverse @ (self._over_cell @ (residual - (over_stratum @ residual)[strata]))
         # An error in the intercepts reaches the estimates directly, through the levels, and through the residuals.
-        through_levels = (self._over_subgroup @ in_stratum @ mix).toarray().repeat(arms, axis=0)
-        self._carry += (np.eye(cells) - through_levels - left) @ inverse
+        through_levels = (self._over_subgroup @ in_stratum @ mix).toarray().repeat(self._study.n_arms, axis=0)
+        self._carry = sparse.csr_array(np.eye(cells) + (np.eye(cells) - through_levels - left) @ inverse)
         return (over_stratum @ residual - mix @ intercepts)[strata], intercepts
 
-    def covariance(self, slopes: np.ndarray) -> np.ndarray:
+    def covariance(self, slopes: np.ndarray) -> sparse.csr_array:
         """Of ``(slopes * estimate).sum(axis=1)``, between subgroups."""
-        rows, count = np.arange(len(self._cell)), len(slopes)
-        carried = (slopes.reshape(-1, 1) * self._carry).reshape(count, self._study.n_arms, -1).sum(axis=1)
-        influence = carried.T[self._cell] * (self._over_cell.sum(axis=0) * self._residual)[:, None]
         spread = ((self._fitted - self.estimate[self._subgroup]) * slopes[self._subgroup]).sum(axis=1)
-        influence[rows, self._subgroup] += self._over_subgroup.sum(axis=0) * spread
-        totals = self._study.design.by_unit(influence)
-        return totals.T @ totals
+        totals = sparse.vstack([self._over_cell * self._residual, self._over_subgroup * spread]) @ self._in_unit
+        carried = _members(np.arange(slopes.size) // slopes.shape[1], slopes.ravel()).T @ self._carry
+        combination = sparse.hstack([carried, sparse.eye_array(len(slopes))], format="csr")
+        return combination @ (totals @ totals.T) @ combination.T
 
-    def freedom(self, arms: list[int], contrasts: np.ndarray) -> float:
-        """The degrees of freedom of the covariance of (contrast, subgroup) combinations of these arms' difference.
+    def _noise(self, arms: list[int], inflation: Any) -> tuple[sparse.csr_array, list[sparse.csr_array]]:
+        """A working model of each unit's covariance between subgroups: a diagonal, and a shared term for each arm."""
+        weights = (self._over_cell * np.sqrt(inflation)).tocsr()
+        each = [weights[arm :: self._study.n_arms] for arm in arms]
+        diagonal = (1 - self._correlation) * (each[0].power(2) + each[1].power(2)) @ self._in_unit
+        return diagonal, [self._correlation**0.5 * part @ self._in_unit for part in each if self._correlation]
 
-        It is Satterthwaite's approximation in the form of Tipton and Pustejovsky (2015), from the weights alone.
-        """
-        count, rank = len(self.estimate), len(contrasts)
-        squares = self._leverage.power(2)
-        noisy = squares.copy()
-        noisy.data /= np.sqrt((1 - np.sqrt(squares.data)).clip(min=1e-9))
-        both = sparse.kron(sparse.eye_array(count), np.isin(np.arange(self._study.n_arms), arms)[None] * 1.0)
-        variances, noisy = both @ squares.sum(axis=1), both @ noisy
-        inverse = contrasts.T @ np.linalg.solve(contrasts * variances @ contrasts.T, contrasts)
-        moments = (noisy @ noisy.T).toarray()
-        return rank * (rank + 1) / (moments * (np.outer(*[inverse.diagonal()] * 2) + inverse**2)).sum()
+    def freedom(self, arms: list[int]) -> np.ndarray:
+        """Satterthwaite's degrees of freedom for each subgroup's difference between two arms."""
+        plain, inflated = (
+            sum((part.power(2) for part in shared), diagonal)
+            for diagonal, shared in (self._noise(arms, np.ones(len(self._cell))), self._noise(arms, self._inflation))
+        )
+        return (plain.sum(axis=1) ** 2 / inflated.power(2).sum(axis=1).clip(min=1e-300)).clip(min=1)
+
+    def joint_freedom(self, arms: list[int], contrasts: np.ndarray) -> float:
+        """Of the Wishart distribution that is as variable as the covariance of these (contrast, subgroup) sums."""
+        diagonal, shared = self._noise(arms, np.ones(len(self._cell)))
+        total = sum(((part @ part.T).toarray() for part in shared), np.diag(diagonal.sum(axis=1)))
+        metric = contrasts.T @ np.linalg.solve(contrasts @ total @ contrasts.T, contrasts)
+        diagonal, shared = self._noise(arms, self._inflation)
+        turned = [metric @ part for part in shared]
+        products = [[(part * other).sum(axis=0) for other in turned] for part in shared]
+        traces = metric.diagonal() @ diagonal + sum(row[at] for at, row in enumerate(products))
+        squares = ((diagonal @ diagonal.T) * metric**2).sum() + np.square(products).sum()
+        squares += 2 * sum((diagonal * other**2).sum() for other in turned)
+        return len(contrasts) * (len(contrasts) + 1) / (traces @ traces + squares)
 
     @cached_property
     def crude(self) -> np.ndarray:

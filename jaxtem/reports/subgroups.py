@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.linalg import helmert
 from scipy.special import fdtrc, softmax, stdtrit
 
@@ -38,9 +39,9 @@ def _interaction(effects: np.ndarray, covariance: np.ndarray, freedom: float) ->
 
 def _comparison(
     cells: Cells, arms: list[int], binary: bool, scale: Scale, level: float
-) -> tuple[pd.DataFrame, np.ndarray]:
+) -> tuple[pd.DataFrame, sparse.csr_array]:
     """The first of two arms against the second in each subgroup, on the link's scale, and the covariance."""
-    count, estimate, extra = len(cells.estimate), cells.estimate[:, arms], np.zeros(len(cells.estimate))
+    estimate, extra = cells.estimate[:, arms], np.zeros(len(cells.estimate))
     if binary:
         # Where all or none had the event the residuals show no variance, and no ratio exists.
         pure, units = np.isin(cells.crude[:, arms], (0, 1)), cells.units[:, arms]
@@ -52,10 +53,9 @@ def _comparison(
     effects = np.where((cells.units[:, arms] >= 2).all(axis=1), linked @ [1, -1], np.nan)
     known, slopes = np.isfinite(effects), np.zeros(cells.estimate.shape)
     slopes[np.ix_(known, np.array(arms))] = slope[known] * [1, -1]
-    covariance = cells.covariance(slopes) + np.diag(np.where(known, extra, np.nan))
-    freedom = [cells.freedom(arms, row[None]) if ok else np.nan for row, ok in zip(np.eye(count), known, strict=True)]
-    se = np.sqrt(covariance.diagonal())
-    reach = stdtrit(freedom, 0.5 + level / 2) * se
+    covariance = cells.covariance(slopes) + sparse.diags_array(np.where(known, extra, 0))
+    se = np.where(known, np.sqrt(covariance.diagonal().clip(min=0)), np.nan)
+    reach = stdtrit(cells.freedom(arms), 0.5 + level / 2) * se
     return pd.DataFrame({"estimate": effects, "se": se, "lower": effects - reach, "upper": effects + reach}), covariance
 
 
@@ -67,10 +67,10 @@ def _covariate(scored: Scored, groups: pd.Series, versus: int, scale: Scale, lev
         arms = [arm, versus]
         effects, covariance = _comparison(cells, arms, study.binary, scale, level)
         estimate, known = effects["estimate"].to_numpy(), effects["estimate"].notna().to_numpy()
-        shrunk, p_value, among = estimate.copy(), np.nan, covariance[np.ix_(known, known)]
+        shrunk, p_value, among = estimate.copy(), np.nan, covariance.toarray()[np.ix_(known, known)]
         if known.sum() > 1 and among.any():
             shrunk[known] = _shrunk(estimate[known], among, weights.sum(axis=1)[known])
-            freedom = cells.freedom(arms, helmert(known.sum()) @ np.eye(len(known))[known])
+            freedom = cells.joint_freedom(arms, helmert(known.sum()) @ np.eye(len(known))[known])
             p_value = _interaction(estimate[known], among, freedom)
         columns = {"arm": study.arms.labels[arm], "versus": study.arms.labels[versus], "n": sizes.sum(axis=1)}
         described = {"n": sizes} | ({"events": cells.totals(study.y).round().astype(int)} if study.binary else {})
