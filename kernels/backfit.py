@@ -6,6 +6,7 @@ A group of level zero is unpenalised.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float, Int
@@ -24,6 +25,26 @@ MIN_ITERATIONS = {"accelerated": 3, "cyclic": 1}
 # A step that meets up to 4/3 of the curvature that it assumed still helps, but an endless run of them can cycle.
 SLACK, SLACK_ITERATIONS = 1.3, 12
 FINE_ITERATIONS = 30
+# A design of more values than this does not stay in a CPU's cache, and a vector register holds this many lanes.
+CACHED_VALUES, REGISTER = 2**21, 16
+
+
+@jax.custom_batching.custom_vmap
+def _streamed(matrix: Float[Array, "out in"], vector: Float[Array, "in"]) -> Float[Array, "out"]:
+    return matrix @ vector
+
+
+@_streamed.def_vmap
+def _streamed_lanes(lanes: int, mapped: list[bool], matrix: Array, vectors: Array) -> tuple[Array, bool]:
+    """With the lanes side by side in whole registers, the matrix is read once and in order: twice as fast."""
+    if mapped[0]:
+        return (matrix @ vectors[..., None])[..., 0], True
+    columns = lax.optimization_barrier(jnp.pad(vectors.T, ((0, 0), (0, -lanes % REGISTER))))
+    return lax.optimization_barrier(matrix @ columns)[:, :lanes].T, True
+
+
+def _product(matrix: Float[Array, "out in"], transposed: Float[Array, "in out"], vector: Array) -> Array:
+    return _streamed(matrix, vector) if matrix.size > CACHED_VALUES else vector @ transposed
 
 
 class Problem(NamedTuple):
@@ -35,14 +56,14 @@ class Problem(NamedTuple):
     threshold: Float[Array, ""]
 
     def fitted(self, coef: Float[Array, "width group"]) -> Float[Array, "row"]:
-        return coef.ravel() @ self.design.reshape(coef.size, -1)
+        return _product(self.by_row, self.design.reshape(coef.size, -1), coef.ravel())
 
     def score(self, fitted: Float[Array, "row"]) -> Float[Array, "row"]:
         return self.weights * losses.score(self.target - fitted, self.threshold)
 
     def descent(self, score: Float[Array, "row"]) -> Float[Array, "width group"]:
         """The loss's negative gradient."""
-        return (score @ self.by_row).reshape(self.design.shape[:2])
+        return _product(self.design.reshape(-1, score.size), self.by_row, score).reshape(self.design.shape[:2])
 
     def loss(self, fitted: Float[Array, "row"]) -> Float[Array, ""]:
         return self.weights @ losses.value(self.target - fitted, self.threshold)

@@ -88,10 +88,22 @@ def length(held_out_loss: Float[Array, "lambda fold"], active: Int[Array, "lambd
     return xp.where(ends, index, len(index)).min() + 1
 
 
+class Warm(NamedTuple):
+    """``Start`` with fitted values, and what each reweighted step added at the last lambda."""
+
+    last: backfit.Point
+    before: backfit.Point
+    shifts: backfit.Point
+    curvature: Float[Array, "lane"]
+    lambdas: Float[Array, "2"]
+    errors: Float[Array, "3"]
+
+
 def _solve_lane(
     problem: backfit.Problem,
     level: Array,
     guess: backfit.Point,
+    shifts: backfit.Point,
     curvature: Array,
     settings: Settings,
     penalty: str,
@@ -99,13 +111,15 @@ def _solve_lane(
 ) -> backfit.State:
     """The states after the lasso and after each of the penalty's reweighted steps, stacked."""
 
-    def descend(carry: tuple[backfit.Point, Array, Array], _: None) -> tuple[tuple, backfit.State]:
-        point, curvature, slope = carry
-        state = backfit.solve(problem, slope * settings.unit, point, curvature, settings.accuracy, solver)
+    def descend(carry: tuple[backfit.Point, Array, Array], step: tuple) -> tuple[tuple, backfit.State]:
+        (point, curvature, slope), (shift, fine) = carry, step
+        point, accuracy = jax.tree.map(jnp.add, point, shift), settings.accuracy._replace(fine=fine)
+        state = backfit.solve(problem, slope * settings.unit, point, curvature, accuracy, solver)
         slope = PENALTIES[penalty].slope(jnp.linalg.norm(state.point.coef, axis=0), level)
         return (state.point, state.curvature, slope), state
 
-    return lax.scan(descend, (guess, curvature, level), length=1 + PENALTIES[penalty].steps)[1]
+    only_last = jnp.full(len(shifts.coef), jnp.inf).at[-1].set(settings.accuracy.fine)
+    return lax.scan(descend, (guess, curvature, level), (shifts, only_last))[1]
 
 
 def walk(
@@ -125,19 +139,22 @@ def walk(
     problem = partial(backfit.Problem, lanes.design, by_row, lanes.target, threshold=settings.threshold)
     grid = jnp.pad(lambdas, (0, -len(lambdas) % chunk), mode="edge").reshape(-1, chunk)
 
-    def solve(
-        lam: Array, last: backfit.Point, before: backfit.Point, curvature: Array, behind: Array, errors: Array
-    ) -> tuple:
-        contested = (chunk > 1) | ((errors[2] <= (1 + CLOSE) * errors[0]) & (errors[1] <= (1 + FLAT) * errors[2]))
+    # Compiled on its own account only so that it is traced once.
+    @jax.jit
+    def solve(lam: Array, warm: Warm) -> tuple[tuple, Solutions]:
+        (least, earlier, latest), gone = warm.errors, warm.lambdas[0] - warm.lambdas[1]
+        contested = (chunk > 1) | ((latest <= (1 + CLOSE) * least) & (earlier <= (1 + FLAT) * latest))
         accuracy = settings.accuracy._replace(fine=jnp.where(contested, FINE_GAP, jnp.inf))
-        level, gone = lam * lanes.factors, behind[0] - behind[1]
-        guess = last.beyond(before, jnp.where(gone > 0, (behind[1] - lam) / gone, 0).clip(0, 1))
+        level = lam * lanes.factors
+        guess = warm.last.beyond(warm.before, jnp.where(gone > 0, (warm.lambdas[1] - lam) / gone, 0).clip(0, 1))
         lane = partial(_solve_lane, settings=settings._replace(accuracy=accuracy), penalty=penalty, solver=solver)
-        states = jax.vmap(lambda weights, *own: lane(problem(weights), level, *own))(lanes.weights, guess, curvature)
+        states = jax.vmap(lambda weights, *own: lane(problem(weights), level, *own))(
+            lanes.weights, guess, warm.shifts, warm.curvature
+        )
         coef, residual = states.point.coef[:, -1], lanes.target - states.point.fitted
         loss, norm = losses.value(residual[:, -1], settings.threshold) / settings.unit, jnp.linalg.norm(coef, axis=1)
         scores = lanes.weights[:, None] * losses.score(residual, settings.threshold) / settings.unit
-        return jax.tree.map(lambda leaf: leaf[:, 0], (states.point, states.curvature)), Solutions(
+        return (states.point, states.curvature[:, 0]), Solutions(
             coef=coef[0],
             objective=lanes.weights[0] @ loss[0] + PENALTIES[penalty].value(norm[0], level).sum(),
             active=(norm[0, FIXED:] > 0).sum(),
@@ -148,12 +165,18 @@ def walk(
             scores=scores.reshape(-1, len(by_row))[:, : len(by_row) * keep_scores],
         )
 
-    def step(index: Array, warm: tuple) -> tuple[tuple, Solutions]:
-        ends, solutions = jax.vmap(lambda lam: solve(lam, *warm))(grid[index])
-        last, curvature = jax.tree.map(lambda leaf: leaf[-1], ends)
-        (*_, behind, errors), error = warm, solutions.held_out_loss[-1].sum()
-        errors = jnp.stack([jnp.minimum(errors[0], error), errors[2], error])
-        return (last, warm[0], curvature, jnp.stack([behind[1], grid[index, -1]]), errors), solutions
+    def step(index: Array, warm: Warm) -> tuple[Warm, Solutions]:
+        ends, solutions = jax.vmap(solve, (0, None))(grid[index], warm)
+        points, curvature = jax.tree.map(lambda leaf: leaf[-1], ends)
+        error = solutions.held_out_loss[-1].sum()
+        return Warm(
+            last=jax.tree.map(lambda leaf: leaf[:, 0], points),
+            before=warm.last,
+            shifts=jax.tree.map(lambda leaf: jnp.diff(leaf, axis=1, prepend=leaf[:, :1]), points),
+            curvature=curvature,
+            lambdas=jnp.stack([warm.lambdas[1], grid[index, -1]]),
+            errors=jnp.stack([jnp.minimum(warm.errors[0], error), warm.errors[2], error]),
+        ), solutions
 
     def advance(carry: tuple) -> tuple:
         index, warm, found = carry
@@ -167,10 +190,11 @@ def walk(
 
     fitted = jax.vmap(jax.vmap(problem(None).fitted))(start.coef)
     before, last = (backfit.Point(start.coef[:, at], fitted[:, at]) for at in range(2))
-    warm = (last, before, *start[1:])
-    empty = jax.tree.map(
-        lambda leaf: jnp.zeros((grid.size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(step, 0, warm)[1]
-    )
-    _, (last, before, *rest), found = lax.while_loop(unfinished, advance, (0, warm, empty))
-    start = Start(jnp.stack([before.coef, last.coef], axis=1), *rest)
+    steps = 1 + PENALTIES[penalty].steps
+    shifts = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), steps, *leaf.shape[1:])), last)
+    warm = Warm(last, before, shifts, *start[1:])
+    shapes = jax.eval_shape(step, 0, warm)[1]
+    empty = jax.tree.map(lambda leaf: jnp.zeros((grid.size, *leaf.shape[1:]), leaf.dtype), shapes)
+    _, warm, found = lax.while_loop(unfinished, advance, (0, warm, empty))
+    start = Start(jnp.stack([warm.before.coef, warm.last.coef], axis=1), *warm[3:])
     return start, jax.tree.map(lambda leaf: leaf[: len(lambdas)], found)

@@ -21,6 +21,8 @@ PATIENCE = 10
 # Reweighted steps bring a Huber fit well within its standard error; LAD's converge more slowly.
 REWEIGHTINGS = {"squared": 0, "huber": 8, "lad": 40}
 BISECTIONS, RIDGE = 20, 1e-6
+# In mean absolute residuals. Tied outcomes would make the scale vanish, and LAD's corner too sharp to converge on.
+LEAST_SCALE, LEAST_LAD_SCALE = 0.02, 0.5
 # Warm starts win on a CPU. An accelerator has room for this many lambdas at once.
 LAMBDAS_AT_ONCE = 10
 
@@ -180,8 +182,7 @@ def null_fit(lanes: Lanes, free: Int[Array, "free"], numbers: Numbers) -> tuple[
         ridge = RIDGE * products.diagonal().max() * jnp.eye(len(columns))
         coef = solve(products + ridge, weighted @ lanes.target[:, None])[:, 0]
         residual = lanes.target - coef @ columns
-        # The floor keeps a point mass at zero from making the scale vanish.
-        floor = (0.02 * weights @ abs(residual)).clip(min=1e-6)
+        floor = (jnp.where(numbers.absolute, LEAST_LAD_SCALE, LEAST_SCALE) * weights @ abs(residual)).clip(min=1e-6)
         steps = jnp.where(is_settled | (numbers.reweightings == 0), 0, BISECTIONS)
         return coef, residual, jnp.where(is_settled, scale, losses.robust_scale(residual, weights, steps).clip(floor))
 

@@ -6,6 +6,7 @@ import numpy as np
 from ..kernels import path as kernel
 from ..kernels import scores
 from ..kernels.arrays import Array
+from ..kernels.backfit import ENTRY
 from ..kernels.path import FIXED, Lanes, Start, Stop
 from ..runtime import memory, progress
 from ..runtime.stages import Stage, to_host
@@ -17,9 +18,12 @@ from .padding import Padded
 from .path import Method, Numbers, Path
 
 # The lambdas between two passes over the table, and the groups whose blocks are built in one call.
-STRETCH, ADMITTED_AT_ONCE = 3, 128
-# The strong rule would admit several times the groups that enter. This room is nearly always enough.
-LEAST_ROOM, ROOM_PER_ENTRANT = 128, 2
+STRETCH, ADMITTED_AT_ONCE = 4, 128
+# The strong rule would admit several times the groups that enter. This room, and as much again as the last
+# stretch's entrants took, is nearly always enough.
+LEAST_ROOM = 128
+# A stretch is solved again unless the groups that it lacked add less than this share of the tolerance to its gap.
+OUTSIDE_SHARE = 0.05
 # What a slot holds, if not a covariate.
 EMPTY, UNPENALISED = -1, -2
 
@@ -84,15 +88,15 @@ class _WorkingSet:
         self.start = self.start._replace(coef=_grown(self.start.coef, width, size))
         self.groups = memory.pad(self.groups, size, value=EMPTY)
 
-    def fill(self, held: np.ndarray, pull: np.ndarray, room: int) -> None:
-        """Take ``held``, and at least ``room`` of the groups that pull hardest. Those that stay keep their slots."""
-        held = np.union1d(held, self._free)
-        wanted = max(len(held) + room + FIXED, len(self.groups))
-        size = memory.bucket(min(wanted, len(pull) + FIXED + 1), least=256, steps=1 if wanted < 2048 else 2)
-        self._make_room(0, size := max(size, len(self.groups)))
-        chosen = np.argsort(np.where(np.isin(np.arange(len(pull)), held), -np.inf, -pull), kind="stable")[
-            : size - FIXED
-        ]
+    def fill(self, held: np.ndarray, pull: np.ndarray, expected: int) -> None:
+        """Take ``held``, and fill up with the groups that pull hardest. Those that stay keep their slots."""
+        held, size = np.union1d(held, self._free), len(self.groups)
+        if (needed := FIXED + len(held) + LEAST_ROOM + expected) > size:
+            wanted = min(needed + expected, FIXED + len(pull) + 1)
+            size = max(size, memory.bucket(wanted, least=256, steps=1 if wanted < 2048 else 2))
+        self._make_room(0, size)
+        ranking = np.argsort(np.where(np.isin(np.arange(len(pull)), held), -np.inf, -pull), kind="stable")
+        chosen = ranking[: size - FIXED]
         newcomers = np.setdiff1d(chosen, self.groups)
         vacant = np.flatnonzero(~np.isin(self.groups, [UNPENALISED, *chosen]))[: len(newcomers)]
         self.groups[vacant], self.start.coef[..., vacant] = newcomers, 0
@@ -135,6 +139,10 @@ class _Table:
         results = candidates.sweep(scores.gradient_norms, probes, beside=self._transforms, expansion={"centred": False})
         return path.pulls(candidates.collect(results, 0), self._factors)
 
+    def gap(self, absent: np.ndarray, pull: np.ndarray) -> float:
+        """What leaving these groups out adds to the solver's duality gap, at a lambda of one."""
+        return ENTRY * np.sum(((pull[absent] - 1) * self._factors[absent]) ** 2)
+
 
 def _joined(stretches: list[tuple[np.ndarray, Path]], length: int) -> tuple[np.ndarray, Path]:
     """One path over the groups that any lane ever held."""
@@ -161,15 +169,16 @@ def streamed(
         levels = lambdas[np.arange(first, first + STRETCH).clip(max=len(lambdas) - 1)]
         held = before = working.active(working.start)
         while True:
-            working.fill(held, pull, LEAST_ROOM + ROOM_PER_ENTRANT * entered)
+            working.fill(held, pull, entered)
             end, part, found = working.solve(levels, method)
             pull = table.pulls(np.vstack(found / levels[:, None, None]))
             missed = np.setdiff1d(np.flatnonzero(pull > 1 + numbers.accuracy.tol), working.groups)
-            if not len(missed):
+            steepness = (levels**2 / part.objective.clip(min=1e-6)).max()
+            if steepness * table.gap(missed, pull) <= OUTSIDE_SHARE * numbers.accuracy.tol:
                 break
             # Whatever was held stays in, so that the loop must end.
             worst = missed[np.argsort(-pull[missed])[: len(working.groups)]]
-            held = np.union1d(np.union1d(held, working.active(end)), worst)
+            held, entered = np.union1d(np.union1d(held, working.active(end)), worst), len(worst)
         working.start, entered = end, len(np.setdiff1d(working.active(end), before))
         stretches.append((working.groups[FIXED:].copy(), part))
         losses = np.concatenate([each.held_out_loss for _, each in stretches])

@@ -1,6 +1,7 @@
 """The path against CVXPY, on blocks that are built here independently."""
 
 import cvxpy as cp
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxtem
 from jaxtem.blocks import path, solving
 from jaxtem.blocks.candidates import Block
+from jaxtem.kernels import backfit
 from jaxtem.kernels.design import Design
 from jaxtem.kernels.path import Stop
 from jaxtem.task import Task
@@ -171,3 +173,17 @@ def test_running_out_of_iterations_warns_with_the_gap(monkeypatch):
     monkeypatch.setattr(path, "MAX_ITERATIONS", 2)
     with pytest.warns(ConvergenceWarning, match=r"relative gap of \d"):
         solve("squared", lambdas=5)
+
+
+def test_lad_converges_on_an_outcome_that_is_mostly_ties(monkeypatch):
+    monkeypatch.setattr(path, "MAX_ITERATIONS", 3000)
+    X, y, arm, *_ = study()
+    model = jaxtem.ModifierSelector(**PAPER, loss="lad", lambdas=4).fit(X, y > 2, treatment=arm)
+    assert model.path_["converged"].all()
+
+
+def test_a_large_design_is_multiplied_to_the_same_result():
+    rng = np.random.default_rng(0)
+    matrices, vectors = np.float32(rng.normal(size=(2, 5, 7))), np.float32(rng.normal(size=(2, 3, 7)))
+    found = jax.vmap(jax.vmap(backfit._streamed, (None, 0)))(matrices, vectors)
+    np.testing.assert_allclose(found, vectors @ matrices.swapaxes(1, 2), atol=1e-5)
