@@ -17,6 +17,15 @@ RANK_LEVELS = (0.0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
 RAW_LEVELS = (0.0, 1.0)
 # A direction with less than this share of its block's variance is rounding error in float32.
 RANK_TOLERANCE = 2e-5
+# A genotype is a byte: a count of 0, 1 or 2 alleles, or this or more for a gap.
+NO_CALL = 3
+
+
+def decoded(tile: Array, missing: Float[Array, ""] | None) -> Float[Array, "*group row"]:
+    """Values in their stored type as float32, with NaN for those that equal ``missing``."""
+    xp = tile.__array_namespace__()
+    values = xp.asarray(tile, xp.float32)
+    return values if missing is None else xp.where(values == missing, xp.nan, values)
 
 
 def quantiles(
@@ -47,8 +56,8 @@ def unit_scale(
 def _recipe(df: int, missing: bool) -> Float[np.ndarray, "term width 1"]:
     """For each column: a cubic's four coefficients, a B-spline's height and knot, and the value at NaN."""
     legendre = [[0, 1, 0, 0, 0, 0, 0], [-0.5, 0, 1.5, 0, 0, 0, 0], [0, -1.5, 0, 2.5, 0, 0, 0]]
-    # A lone B-spline is nearly a parabola. Removing that part keeps its block well conditioned.
-    bumps = [[-15.25, 0, 12.75, 0, 4, 1, 0]] if df == 4 else [[0, 0, 0, 0, 0.5, knot, 0] for knot in range(1, df - 2)]
+    # A lone B-spline is 12 |t|^3 and a parabola. Removing most of the latter keeps its block well conditioned.
+    bumps = [[0.75, 0, -11.25, 0, 12, 1, 0]] if df == 4 else [[0, 0, 0, 0, 0.5, knot, 0] for knot in range(1, df - 2)]
     return np.array(legendre[:df] + bumps + [[0, 0, 0, 0, 0, 0, 1]] * missing, np.float32).T[:, :, None]
 
 
@@ -62,9 +71,10 @@ def spline_columns(unit: Float[Array, "group row"], df: int, missing: bool) -> F
     a, b, c, d, height, knot, at_nan = _recipe(df, missing)
     unit = unit[:, None, :]
     t = 2 * unit - 1
-    columns = a + t * (b + t * (c + t * d))
-    if df > 3:
-        near = (2 - abs(unit * (df - 2) - (knot if df > 4 else 1))).clip(min=0)
+    slope = t * d + height * abs(t) if df == 4 else t * d
+    columns = a + t * (b + t * (c + slope))
+    if df > 4:
+        near = (2 - abs(unit * (df - 2) - knot)).clip(min=0)
         nearer = (near - 1).clip(min=0)
         columns = columns + height * (near * near * near - 4 * nearer * nearer * nearer)
     return xp.where(xp.isnan(unit), at_nan, columns) if missing else columns
@@ -95,6 +105,33 @@ class Expansion(NamedTuple):
         return columns - (columns.reshape(-1, weights.size) @ weights).reshape(*columns.shape[:2], 1)
 
 
+class Indicators(NamedTuple):
+    """A basis in which no row has more than one column that is not zero, so that its Gram matrix is diagonal."""
+
+    columns: Float[Array, "group level row"]
+
+
+class Spanning(NamedTuple):
+    """A cheaper basis than ``Expansion``'s, for tests: with a constant, it spans the same functions.
+
+    Each column is zero in the first row, which keeps it small beside its variation. Bytes are genotypes.
+    """
+
+    df: int
+    missing: bool
+    indicators: int
+
+    def __call__(self, tile: Array, weights: Float[Array, "row"]) -> Float[Array, "group width row"] | Indicators:
+        xp, count = tile.__array_namespace__(), self.indicators
+        if tile.dtype == np.uint8:
+            tile, count = tile.clip(max=NO_CALL), NO_CALL
+        if not count:
+            return spline_columns(tile, self.df, self.missing) - spline_columns(tile[:, :1], self.df, self.missing)
+        levels = xp.arange(1, count + 1, dtype=tile.dtype)
+        marked = xp.where(levels == tile[:, :1], 0, levels)
+        return Indicators((tile[:, None, :] == marked[:, :, None]).astype(xp.float32))
+
+
 def rank_splines(
     values: Float[Array, "group row"],
     weights: Float[Array, "row"],
@@ -115,7 +152,7 @@ def over_slices(
     weights: Float[Array, "row"],
     shared: tuple,
     *,
-    expansion: Expansion,
+    expansion: Expansion | Spanning,
     kernel: Callable,
     options: tuple,
 ) -> Any:

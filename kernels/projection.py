@@ -20,6 +20,8 @@ REWEIGHTINGS = {"squared": 0, "huber": 8, "lad": 40}
 BISECTIONS = 12
 # A unit that the model fits exactly says nothing of its own variance.
 MOST_LEVERAGE = 0.8
+# Up to this many strata, products with their indicators cost less than subtracting their means from every column.
+FEW_STRATA = 48
 
 
 class Problem(NamedTuple):
@@ -37,6 +39,15 @@ class Problem(NamedTuple):
         """Columns as the fit sees them: within strata and clusters, and times the root weights."""
         flat = self.design.within(columns.reshape(-1, columns.shape[-1]).T, self.weights[:, None])
         return flat.T.reshape(columns.shape) * self.weights**0.5
+
+    def unstratified(self, span: Float[Array, "row direction"]) -> tuple["Problem", Float[Array, "row direction"]]:
+        """The same tests with a few strata moved from the design into the null fit's ``span``."""
+        strata, xp = self.design.strata, namespace(self, span)
+        if strata is None or self.design.clusters is not None or len(strata.size) > FEW_STRATA:
+            return self, span
+        shares = (strata.code[:, None] == xp.arange(len(strata.size))) * self.weights[:, None]
+        levels = xp.sqrt(shares / shares.sum(axis=0).clip(min=1e-30))
+        return self._replace(design=self.design._replace(strata=None)), xp.concatenate([span, levels], axis=1)
 
     @property
     def noise_shares(self) -> Float[Array, "row"]:

@@ -5,12 +5,13 @@ fit, and e that fit's residual, the score is ``s = Z'e``. Its model-based varian
 sandwich variance the sum over independent units of ``(Z_g'e_g)(Z_g'e_g)'``.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxtyping import Float
 
 from .arrays import Array, namespace, special
-from .basis import interact, whitener
+from .basis import Indicators, interact, whitener
 from .projection import Problem, Projection, leverages
 
 # Below this, float32 loses a tail probability, and its asymptotic series takes over.
@@ -47,24 +48,25 @@ def _gram(blocks: Float[Array, "group width k"]) -> Float[Array, "group width wi
     return blocks @ blocks.swapaxes(1, 2)
 
 
-class Standardised(NamedTuple):
-    """A tile's blocks, with the maps that make their parts outside a null fit orthonormal."""
+def _sums(basis: Array | Indicators, problem: Problem, onto: Array, errors: Array | None = None) -> tuple:
+    """Each block's Gram matrix, its products with ``onto``, and the Gram matrix of its units' scores for ``errors``."""
+    xp, design = namespace(basis, problem), problem.design
+    disjoint = isinstance(basis, Indicators) and all(blocks is None for blocks in design[:3])
+    columns = basis.columns if isinstance(basis, Indicators) else basis
+    if not disjoint:
+        blocks = problem.rooted(interact(columns, problem.multipliers))
+        if errors is None:
+            return _gram(blocks), _products(blocks, onto), None
+        terms = design.by_unit((blocks * errors).reshape(-1, blocks.shape[2]).T).T
+        return _gram(blocks), _products(blocks, onto), _gram(terms.reshape(*blocks.shape[:2], -1))
 
-    blocks: Float[Array, "group width row"]
-    transform: Float[Array, "group width width"]
-    rank: Float[Array, "group"]
-
-    def statistics(self, probes: Float[Array, "row probe"]) -> Float[Array, "group probe"]:
-        """``s' (Z'Z)^-1 s`` for residuals that are orthogonal to the null fit."""
-        return ((self.transform @ _products(self.blocks, probes)) ** 2).sum(axis=1)
-
-
-def standardised(
-    basis: Float[Array, "group width row"], problem: Problem, span: Float[Array, "row direction"]
-) -> Standardised:
-    blocks = problem.rooted(interact(basis, problem.multipliers))
-    gram = _gram(blocks)
-    return Standardised(blocks, *whitener(gram - _gram(_products(blocks, span)), gram))
+    rooted = problem.rooted(problem.multipliers)
+    blocks, (groups, levels, _), contrasts = interact(columns, rooted), columns.shape, len(rooted)
+    scaled = rooted if errors is None else xp.concatenate([rooted, rooted * errors**2])
+    diagonals = _products(blocks, scaled.T).reshape(groups, levels, contrasts, -1, 1, contrasts)
+    grams = (diagonals * xp.eye(levels, dtype=blocks.dtype)[:, None, None, :, None]).transpose(3, 0, 1, 2, 4, 5)
+    grams = grams.reshape(-1, groups, levels * contrasts, levels * contrasts)
+    return grams[0], _products(blocks, onto), None if errors is None else grams[1]
 
 
 class Scores(NamedTuple):
@@ -74,21 +76,46 @@ class Scores(NamedTuple):
     """For each rank from one up, the largest statistic among the blocks of that rank."""
 
 
-def peaks(tile: Standardised, probes: Float[Array, "row probe"], *, shown: int) -> Scores:
-    """Only the first ``shown`` probes are reported for each block. The rest are draws, of which peaks are enough."""
-    xp, statistic = namespace(tile), tile.statistics(probes)
-    has_rank = xp.arange(1, tile.blocks.shape[1] + 1)[:, None] == tile.rank
-    return Scores(statistic[:, :shown], tile.rank, (has_rank[:, :, None] * statistic).max(axis=1))
+class Whitened(NamedTuple):
+    """The maps that make each block's part outside a null fit orthonormal."""
+
+    transform: Float[Array, "group width width"]
+    rank: Float[Array, "group"]
+
+    @classmethod
+    def of(cls, gram: Float[Array, "group width width"], inside: Float[Array, "group width direction"]) -> "Whitened":
+        """``inside`` holds the blocks' products with the fit's span."""
+        return cls(*whitener(gram - _gram(inside), gram))
+
+    def scores(self, products: Float[Array, "group width probe"], shown: int) -> Scores:
+        """``s' (Z'Z)^-1 s`` for residuals that are orthogonal to the null fit.
+
+        Only the first ``shown`` probes are reported for each block. The rest are draws, of which peaks are enough.
+        """
+        statistic = ((self.transform @ products) ** 2).sum(axis=1)
+        has_rank = namespace(products).arange(1, products.shape[1] + 1)[:, None] == self.rank
+        return Scores(statistic[:, :shown], self.rank, (has_rank[:, :, None] * statistic).max(axis=1))
 
 
-def conditional(basis: Array, problem: Problem, span: Array, probes: Array, *, shown: int) -> Scores:
-    """The model-based statistics of a tile, before their division by the noise."""
-    return peaks(standardised(basis, problem, span), probes, shown=shown)
+def scorer(basis: Float[Array, "group width row"], problem: Problem, span: Array) -> Callable[[Array], Scores]:
+    """``conditional`` as a function of the probes alone, for a basis that meets many batches of them."""
+    blocks = problem.rooted(interact(basis, problem.multipliers))
+    whitened = Whitened.of(_gram(blocks), _products(blocks, span))
+    return lambda probes: whitened.scores(_products(blocks, probes), 1)
+
+
+def conditional(
+    basis: Array | Indicators, problem: Problem, onto: Float[Array, "row probe+direction"], *, probes: int, shown: int
+) -> Scores:
+    """The model-based statistics of a tile, before their division by the noise. ``onto`` ends with the fit's span."""
+    gram, products, _ = _sums(basis, problem, onto)
+    return Whitened.of(gram, products[..., probes:]).scores(products[..., :probes], shown)
 
 
 class Null(NamedTuple):
     """What the test with both variances needs of a null fit. It is the same for every tile."""
 
+    problem: Problem
     onto: Float[Array, "row 1+2*direction"]
     """The residual; the span; and the errors times their units' scores for the span."""
     errors: Float[Array, "row"]
@@ -110,25 +137,23 @@ def null(problem: Problem, fit: Projection, alternative: Projection | None = Non
     if alternative is not None:
         source, sizes = alternative, xp.inf * sizes
         errors = source.score / design.to_rows((1 - leverages(problem, source)) ** 0.5)
-    by_unit = design.by_unit(fit.span * errors[:, None])
-    onto = xp.concatenate([fit.score[:, None], fit.span, errors[:, None] * design.to_rows(by_unit)], axis=1)
-    return Null(onto, errors, by_unit.T @ by_unit, source.noise(source.score), sizes, freedom)
+    problem, span = problem.unstratified(fit.span)
+    by_unit = design.by_unit(span * errors[:, None])
+    onto = xp.concatenate([fit.score[:, None], span, errors[:, None] * design.to_rows(by_unit)], axis=1)
+    return Null(problem, onto, errors, by_unit.T @ by_unit, source.noise(source.score), sizes, freedom)
 
 
-def marginal(
-    basis: Float[Array, "group width row"], problem: Problem, null: Null
-) -> tuple[Float[Array, "group"], Float[Array, "group"]]:
+def marginal(basis: Array | Indicators, null: Null) -> tuple[Float[Array, "group"], Float[Array, "group"]]:
     """The smaller of the model-based and the sandwich statistic, on the chi-square scale, and its rank.
 
     Either alone is far too liberal in the tail under unequal noise. Each is referred to F, for few rows or units.
     """
     xp, directions = namespace(basis), len(null.meat)
-    blocks = problem.rooted(interact(basis, problem.multipliers))
-    terms = problem.design.by_unit((blocks * null.errors).reshape(-1, blocks.shape[2]).T).T
-    gram, meat, products = _gram(blocks), _gram(terms.reshape(*blocks.shape[:2], -1)), _products(blocks, null.onto)
-    score, inside, shared = products[..., :1], products[..., 1 : 1 + directions], products[..., 1 + directions :]
+    gram, products, meat = _sums(basis, null.problem, null.onto, null.errors)
+    score, inside = products[..., :1], products[..., 1 : 1 + directions]
+    shared = products[..., 1 + directions : 1 + 2 * directions]
     overlap = inside @ (shared - inside @ null.meat / 2).swapaxes(1, 2)
-    transform, rank = whitener(gram - _gram(inside), gram)
+    transform, rank = Whitened.of(gram, inside)
     sandwich = whitener(meat - overlap - overlap.swapaxes(1, 2), meat)[0]
     forms = xp.stack([((each @ score) ** 2).sum(axis=(1, 2)) for each in (transform / null.noise**0.5, sandwich)])
     sizes, left = null.sizes[:, None], null.freedom[:, None] - rank

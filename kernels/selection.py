@@ -69,13 +69,13 @@ class Held(NamedTuple):
         return blocks.reshape(-1, blocks.shape[2]), xp.arange(len(members)).repeat(blocks.shape[1])
 
     def look(self, problem: Problem, fit: Projection, key: Array, start: Array, stop: Array, seen: Look) -> Look:
-        xp, tile = namespace(self, fit), scores.standardised(self.basis, problem, fit.span)
+        xp, scored = namespace(self, fit), scores.scorer(self.basis, problem, fit.span)
 
         def draw(step: Array, seen: Look) -> Look:
             probes, noise = wild.probes(problem, fit, key, xp.asarray(start + step)[None])
-            found = scores.peaks(tile, probes, shown=1)
+            found = scored(probes)
             statistic = xp.where(start + step == 0, found.statistic[:, 0] / noise[0], seen.statistic)
-            return Look(statistic, tile.rank, put(seen.least, start + step, least_log_p(found.peaks, noise)))
+            return Look(statistic, found.rank, put(seen.least, start + step, least_log_p(found.peaks, noise)))
 
         return repeat(stop - start, draw, seen)
 

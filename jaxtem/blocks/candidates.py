@@ -1,19 +1,18 @@
 """The covariates' bases, a tile of columns at a time. The expanded design is never held whole unless it is small."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import basis as kernel
-from ..kernels.design import Blocks
+from ..kernels import scores
 from ..kernels.projection import Problem
 from ..runtime import hosts, lanes, memory
 from ..runtime.stages import Stage, on_host, resident
 from ..study.covariates import Covariates
+from .tiles import Tile
 
-_quantiles, _unit_scale = Stage(kernel.quantiles), Stage(kernel.unit_scale, stay=True)
 _over_slices = Stage(kernel.over_slices)
 
 
@@ -24,23 +23,10 @@ class Block(NamedTuple):
     transform: np.ndarray
 
 
-@dataclass(eq=False)
-class Tile:
-    columns: np.ndarray
-    indicators: int
-    """The width of a tile of factors; zero for numbers."""
-    shape: tuple[int, int]
-    """(slice, covariate), after padding."""
-    knots: np.ndarray | None = None
-    missing: bool = False
-    values: Any = None
-    """Unit values or factor codes, if they are kept between passes."""
-
-
 class Candidates:
     """Numbers become splines of their ranks, or of their values if ``raw``; factors become indicators.
 
-    Factors are tiled apart, by width, so that a wide one widens nothing else.
+    Factors are tiled apart, by width, so that a wide one widens nothing else. So is a frame beside an array.
     """
 
     def __init__(
@@ -58,24 +44,26 @@ class Candidates:
         self.rows = self.n if self._small else memory.bucket(self.n)
         self._weights = self.padded(weights / weights.sum())
         self._hosts = covariates.hosts
-        self._cached = memory.FLOAT * self.rows * self.count / self._hosts <= memory.cache_bytes()
+        # How many bytes of each value may stay on the device between passes.
+        self._room = memory.cache_bytes() * self._hosts / (self.rows * self.count)
         self._tiles = hosts.mine(
             lambda start, stop: self._plan(np.arange(start, stop), contrasts), self.count, self._hosts
         )
 
     def _plan(self, columns: np.ndarray, contrasts: int, compiled: bool = True) -> list[Tile]:
-        tiles = []
-        for width in np.unique(self._indicators[columns]):
-            alike = columns[self._indicators[columns] == width]
-            slices, size = memory.tile_shape(self.rows, int(width or self.df) * contrasts)
-            if self._small or not compiled:
+        tiles, kinds = [], 2 * self._indicators[columns] + (self.covariates.part_of(columns) > 0)
+        for kind in np.unique(kinds):
+            alike, indicators = columns[kinds == kind], int(kind // 2)
+            width = (indicators or self.df) * contrasts
+            slices, size = memory.tile_shape(self.rows, width)
+            if self._small or not compiled or on_host(self.n * len(alike) * width):
                 pieces = np.array_split(alike, -(-len(alike) // max(size, 128 * self._small)))
-                tiles += [Tile(piece, int(width), (1, len(piece))) for piece in pieces]
+                tiles += [Tile(piece, indicators, (1, len(piece), self.rows), compiled=False) for piece in pieces]
                 continue
             size = min(size, memory.bucket(-(-len(alike) // -(-len(alike) // size)), least=1, steps=8))
-            shape = min(slices, memory.bucket(-(-len(alike) // size), least=1, steps=1)), size
+            shape = min(slices, memory.bucket(-(-len(alike) // size), least=1, steps=1)), size, self.rows
             starts = range(0, len(alike), shape[0] * size)
-            tiles += [Tile(alike[at : at + shape[0] * size], int(width), shape) for at in starts]
+            tiles += [Tile(alike[at : at + shape[0] * size], indicators, shape, compiled=True) for at in starts]
         return tiles
 
     def padded(self, array: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -84,40 +72,12 @@ class Candidates:
 
     def padded_problem(self, problem: Problem) -> Problem:
         """With padding rows of no weight, which join the design's first block."""
-
-        def lengthened(blocks: Blocks | None) -> Blocks | None:
-            return blocks and Blocks(memory.pad(blocks.code, self.rows), blocks.size)
-
-        strata, clusters, units = map(lengthened, problem.design[:3])
         return problem._replace(
             target=self.padded(problem.target),
             multipliers=self.padded(problem.multipliers, axis=1),
             weights=self.padded(problem.weights),
-            design=problem.design._replace(strata=strata, clusters=clusters, units=units),
+            design=problem.design.padded(self.rows),
         )
-
-    def _load(self, tile: Tile, compiled: bool) -> Any:
-        """The tile's (slice, covariate, row) unit values or codes."""
-        if tile.values is not None:
-            return tile.values
-        values = self.covariates.read(tile.columns)
-        if values.dtype == np.float64 and not tile.indicators:
-            # A typical value is removed first, so that a large offset does not use up float32's digits.
-            anchor = np.sort(values[:, :9], axis=1)[:, min(4, self.n - 1)]
-            anchor[np.isnan(anchor)] = np.fmin.reduce(values[np.isnan(anchor)], axis=1)
-            values -= anchor[:, None]
-        padded = memory.aligned((*tile.shape, self.rows))
-        flat = padded.reshape(-1, self.rows)[:, : self.n]
-        flat[: len(values)] = values
-        if tile.indicators:
-            return padded
-        if tile.knots is None:
-            # XLA's sort is many times slower than NumPy's on a CPU.
-            quantiles = _quantiles if compiled and not memory.on_cpu() else kernel.quantiles
-            knots, missing = quantiles(flat, levels=self._levels)
-            tile.knots, tile.missing = knots.reshape(*tile.shape, -1), bool(missing)
-        with np.errstate(over="ignore"):
-            return (_unit_scale if compiled else kernel.unit_scale)(padded, tile.knots, levels=self._levels)
 
     def sweep(
         self,
@@ -125,25 +85,29 @@ class Candidates:
         *arrays: Any,
         label: str | None = None,
         beside: dict[int, Any] | None = None,
-        compiled: bool = False,
+        tested: bool = False,
         expansion: dict[str, Any] | None = None,
         **options: Any,
     ) -> list[tuple[np.ndarray, Any]]:
         """``function(basis, *arrays, **options)`` for every tile of every host, as (columns, results by slice).
 
         ``beside`` gives each tile, by its first column, one more argument. ``expansion`` varies the basis.
-        A small design runs in NumPy, unless the function must be ``compiled``.
+        Columns that are only ``tested`` get the cheapest basis of the same span. A few columns run in NumPy.
         """
-        compiled = compiled or not self._small
-        shared = resident((self._weights, arrays)) if compiled else (self._weights, arrays)
+        on_device = resident((self._weights, arrays)) if any(tile.compiled for tile in self._tiles) else ()
         static: dict[str, Any] = {"kernel": function, "options": tuple(options.items())}
+        keep = self._room >= 1, self._room >= memory.FLOAT
 
         def visit(tile: Tile) -> tuple[np.ndarray, Any]:
-            values = self._load(tile, compiled=not self._small)
-            tile.values = values if self._cached else None
-            expand = kernel.Expansion(self.df, tile.missing, tile.indicators)._replace(**expansion or {})
+            # A line through three values is not the span of their indicators.
+            if tested and self.df > 1:
+                values = tile.tested(self.covariates, self._levels, keep)
+            else:
+                values = tile.units(self.covariates, self._levels, keep[1])
+            kind: Any = kernel.Spanning if tested else kernel.Expansion
+            expand = kind(self.df, tile.missing, tile.indicators)._replace(**expansion or {})
             own = () if beside is None else (beside[tile.columns[0]],)
-            run = _over_slices if compiled else kernel.over_slices
+            run, shared = (_over_slices, on_device) if tile.compiled else (kernel.over_slices, (self._weights, arrays))
             return tile.columns, run(values, own, *shared, expansion=expand, **static)
 
         def own_tiles(*_: int) -> list:
@@ -151,11 +115,20 @@ class Candidates:
 
         return [result for share in hosts.share(own_tiles, self.count, self._hosts) for result in share]
 
+    def scored(self, problem: Problem, span: np.ndarray, probes: np.ndarray, shown: int, **options: Any) -> list:
+        """A sweep of ``scores.conditional``, for residuals ``probes`` that are orthogonal to ``span``."""
+        problem, span = problem.unstratified(span)
+        onto = np.hstack([probes, span])
+        # Products are fastest in whole vectors, and models of nearby sizes then share compiled code.
+        width = onto.shape[1] if self._small else memory.lane_count(onto.shape[1], 8 if onto.shape[1] <= 8 else 16)
+        arrays = self.padded_problem(problem), memory.pad(self.padded(onto), width, axis=1)
+        return self.sweep(scores.conditional, *arrays, tested=True, probes=probes.shape[1], shown=shown, **options)
+
     def collect(self, results: list[tuple[np.ndarray, Any]], field: int) -> np.ndarray:
         """One field of a sweep's results, in the covariates' order."""
         ordered = np.empty((self.count, *results[0][1][field].shape[2:]))
         for columns, result in results:
-            ordered[columns] = np.concatenate(result[field])[: len(columns)]
+            ordered[columns] = result[field].reshape(-1, *ordered.shape[1:])[: len(columns)]
         return ordered
 
     def _subset(self, columns: np.ndarray, contrasts: int) -> list[Tile]:
@@ -177,7 +150,7 @@ class Candidates:
 
         def own(start: int, stop: int) -> list[tuple[np.ndarray, np.ndarray]]:
             tiles = self._subset(np.sort(columns[(columns >= start) & (columns < stop)]), 1)
-            return lanes.run(lambda tile: (tile.columns, self._load(tile, compiled=False)[0]), tiles)
+            return lanes.run(lambda tile: (tile.columns, tile.units(self.covariates, self._levels)[0]), tiles)
 
         for share in hosts.share(own, self.count, self._hosts):
             for found, values in share:
@@ -192,7 +165,7 @@ class Candidates:
         multipliers, weights = self.padded(multipliers.T, axis=1), self.padded(weights / weights.sum())
 
         def orthonormal(tile: Tile) -> dict[int, Block]:
-            unit = self._load(tile, compiled=False)[0]
+            unit = tile.units(self.covariates, self._levels)[0]
             basis = kernel.Expansion(self.df, tile.missing, tile.indicators)(unit, self._weights)
             values, transform, _ = kernel.orthonormal_blocks(basis, multipliers, weights)
             live = transform.any(axis=2)

@@ -60,24 +60,20 @@ class Search:
     ) -> None:
         self._candidates, self._multipliers, self._weights = candidates, multipliers, weights
         self._root = np.sqrt(weights / weights.sum())[:, None]
-        shares, none = weights / weights.sum(), np.float32(0)
-        problem = Problem(shares, multipliers.T, shares, Design(correlation=none), none, np.int32(0))
+        shares, none = (weights / weights.sum()).astype(np.float32), np.float32(0)
+        problem = Problem(shares, multipliers.T.astype(np.float32), shares, Design(correlation=none), none, np.int32(0))
         self._shares = problem.noise_shares
-        fixed = multipliers * self._root
+        span = np.linalg.qr(multipliers * self._root)[0]
         self._targets = []
         for targets in target_sets:
             targets = targets * self._root
-            targets = targets - fixed @ np.linalg.lstsq(fixed.T @ fixed, fixed.T @ targets)[0]
+            targets = targets - span @ (span.T @ targets)
             variances, axes = np.linalg.eigh(self._noise(targets))
             self._targets.append(targets @ axes / np.sqrt(variances.clip(min=1e-20)))
 
         probes = np.hstack(self._targets)
-        no_span = np.zeros((candidates.rows, 0), np.float32)
-        arrays = candidates.padded_problem(problem), no_span, candidates.padded(probes)
-        expansion = {"df": 2} if candidates.count > QUADRATIC_BEYOND else None
-        results = candidates.sweep(
-            scores.conditional, *arrays, label="Scanning", expansion=expansion, shown=probes.shape[1]
-        )
+        expansion = {"df": min(2, candidates.df)} if candidates.count > QUADRATIC_BEYOND else None
+        results = candidates.scored(problem, span, probes, probes.shape[1], label="Scanning", expansion=expansion)
         ends = np.cumsum([targets.shape[1] for targets in self._targets])[:-1]
         rank = candidates.collect(results, 1)
         parts = np.split(candidates.collect(results, 0), ends, axis=1)

@@ -40,7 +40,7 @@ def screened(basis: Array, task: Task, keep: Array) -> tuple[Array, Array]:
     kept = basis[:0, 0]
     if len(keep):
         kept = orthonormal_blocks(basis[keep], problem.multipliers, problem.weights)[0].reshape(-1, basis.shape[2])
-    return scores.marginal(basis, problem, scores.null(problem, project(problem, kept)))
+    return scores.marginal(basis, scores.null(problem, project(problem, kept)))
 
 
 def _stacked(candidates: Candidates, columns: Any, multipliers: np.ndarray, task: Task) -> np.ndarray:
@@ -52,8 +52,8 @@ def screen_tiles(candidates: Candidates, task: Task, keep: np.ndarray) -> Eviden
     """What ``screened`` gives, in one pass over the tiles of a table of any width."""
     problem = as_problem(task)
     null = scores.null(problem, project(problem, _stacked(candidates, keep, task.multipliers, task)))
-    null = null._replace(onto=candidates.padded(null.onto), errors=candidates.padded(null.errors))
-    results = candidates.sweep(scores.marginal, candidates.padded_problem(problem), null, label="Screening")
+    padded = candidates.padded_problem(null.problem), candidates.padded(null.onto), candidates.padded(null.errors)
+    results = candidates.sweep(scores.marginal, scores.Null(*padded, *null[3:]), label="Screening", tested=True)
     statistic = candidates.collect(results, 0)
     statistic[keep] = 0
     return Evidence(statistic, candidates.collect(results, 1))
@@ -70,7 +70,7 @@ def wald_p_value(task: Task, basis: np.ndarray, given: np.ndarray) -> float:
     given = np.vstack([given, basis], dtype=np.float32)
     with_basis = np.vstack([given, interact(basis[None], problem.multipliers)[0]])
     null = scores.null(problem, project(problem, given), project(problem, with_basis))
-    return float(Evidence(*scores.marginal(basis[None], problem, null)).p_values[0])
+    return float(Evidence(*scores.marginal(basis[None], null)).p_values[0])
 
 
 def p_values_given_the_rest(candidates: Candidates, task: Task, tested: Any, model: np.ndarray) -> dict[int, float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks.candidates import Block, Candidates
-from ..kernels import scores, selection, wild
+from ..kernels import selection, wild
 from ..kernels.arrays import Array, namespace
 from ..kernels.projection import Problem, Projection
 from ..kernels.selection import EMPTY, Look, Selected
@@ -52,13 +52,12 @@ class _Tiled:
 
     def look(self, problem: Problem, fit: Projection, key: Array, start: Array, stop: Array, seen: Look) -> Look:
         candidates, (statistic, rank, least) = self._candidates, seen
-        span = memory.pad(candidates.padded(fit.span), memory.bucket(fit.span.shape[1], least=4, steps=1), axis=1)
-        shared, least = (candidates.padded_problem(problem), span), least.copy()
+        least = least.copy()
         width = int(np.clip(12 * memory.chunk_rows(candidates.n) // wild.BATCH, 1, PASS_BATCHES))
         for first in range(start, stop, width):
             batches = np.arange(first, first + (width if stop - first > 1 else 1))
             probes, noise = wild.probes(problem, fit, key, batches)
-            results = candidates.sweep(scores.conditional, *shared, candidates.padded(probes), label="Testing", shown=1)
+            results = candidates.scored(problem, fit.span, probes, 1, label="Testing")
             if first == 0:
                 statistic, rank = candidates.collect(results, 0)[:, 0] / noise[0], candidates.collect(results, 1)
             peaks = np.zeros((max(result.peaks.shape[1] for _, result in results), len(noise)), np.float32)

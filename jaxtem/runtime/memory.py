@@ -49,15 +49,15 @@ def bucket(size: int, least: int = 64, steps: int = 4) -> int:
     return max(-(-size // grain) * grain, least)
 
 
-def lane_count(lanes: int) -> int:
+def lane_count(lanes: int, width: int = 8) -> int:
     """Round up to the vector width: a CPU multiplies by 16 lanes faster than by 11."""
-    return -(-lanes // 8) * 8 if lanes > 1 else 1
+    return -(-lanes // width) * width if lanes > 1 else 1
 
 
-def aligned(shape: Any, dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a 64-byte boundary, which JAX on a CPU can use without a copy."""
+def aligned(shape: Any, dtype: Any = np.float32, new: Any = np.zeros) -> np.ndarray:
+    """A ``new`` array that starts on a 64-byte boundary, which JAX on a CPU can use without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 64, np.uint8)
+    buffer = new(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)
 

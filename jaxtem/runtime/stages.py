@@ -21,6 +21,8 @@ _TUNING: dict[str, dict[str, Any]] = {
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         # The older emitters compile in half the time.
         "xla_cpu_use_fusion_emitters": False,
+        # Where the processor has vectors this wide, LLVM does not use them unless asked.
+        "xla_cpu_prefer_vector_width": 512,
     },
 }
 # These two shorten compilation, but make scatters and long elementwise chains several times slower.

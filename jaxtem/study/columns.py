@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ..runtime import memory
 from . import frames, gaps
+from .genotypes import BedArray, is_bed
 
 
 def _take(array: Any, positions: np.ndarray, axis: int) -> Any:
@@ -23,13 +24,29 @@ def _take(array: Any, positions: np.ndarray, axis: int) -> Any:
     return np.asarray(array[distinct, :] if axis == 0 else array[:, distinct]).take(inverse, axis=axis)
 
 
+def is_narrow(dtype: np.dtype) -> bool:
+    """Whether float32 holds every value of this type."""
+    return dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
+
+
+def transpose(block: np.ndarray, out: np.ndarray) -> None:
+    """``out[:] = block.T``. Gathering a patch that fits in the cache first makes that several times faster."""
+    if block.strides[0] == block.itemsize:
+        out[:] = block.T
+        return
+    width = 120 * max(4 // block.itemsize, 1)
+    for top in range(0, block.shape[0], 1024):
+        for left in range(0, block.shape[1], width):
+            out[left : left + width, top : top + 1024] = block[top : top + 1024, left : left + width].copy().T
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """A large array with what it cannot hold itself. It is accepted as any ``X``, and nothing is copied.
 
     Parameters
     ----------
-    array : 2-D NumPy, memory-mapped, JAX, h5py or zarr array, or SciPy sparse matrix
+    array : 2-D NumPy, memory-mapped, JAX, h5py or zarr array, SciPy sparse matrix, or ``bed_reader.open_bed``
     names : the columns' names. Without them a column is known by its position.
     missing : the value that stands for a missing one, such as -1 in int8 genotypes. A model remembers it. If it
         is given, even as NaN, no other number in the array is taken for a missing-value code.
@@ -43,6 +60,13 @@ class Columns:
     extra: Any = None
 
     ndim = 2
+
+    def __post_init__(self) -> None:
+        if is_bed(self.array):
+            array = BedArray(self.array)
+            names = array.names if self.names is None else self.names
+            for field, value in {"array": array, "names": names, "missing": array.missing}.items():
+                object.__setattr__(self, field, value)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,26 +91,26 @@ class Part:
     data: Any
     missing: float | None = None
 
-    def read(self, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
-        """Numeric columns as (column, row) floats: float32 where that loses nothing, with NaN for missing."""
+    def block(self, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        """Numeric columns as (row, column) in their stored type, which may be a view."""
         adjacent = len(columns) > 0 and bool((np.diff(columns) == 1).all())
         key = slice(int(columns[0]), int(columns[-1]) + 1) if adjacent else columns
         if isinstance(self.data, pd.DataFrame):
             block = frames.as_floats(self.data.iloc[:, key])
+        elif isinstance(self.data, BedArray):
+            block, rows = self.data[slice(None) if rows is None else rows, key], None
         elif sparse.issparse(self.data):
             block = self.data[:, key].toarray()
         elif rows is not None and not adjacent and isinstance(self.data, np.ndarray):
             block, rows = self.data[np.ix_(rows, columns)], None
         else:
             block = np.asarray(self.data[:, key]) if adjacent else _take(self.data, columns, axis=1)
-        block = block if rows is None else block[rows]
-        narrow = block.dtype.itemsize <= 2 or block.dtype == np.float32
-        values = np.empty(block.shape[::-1], np.float32 if narrow else np.float64)
-        # Transposing a gathered patch that fits in the cache is several times faster than transposing the whole.
-        for top in range(0, block.shape[0], 1024):
-            for left in range(0, block.shape[1], 120):
-                patch = block[top : top + 1024, left : left + 120].copy(order="K")
-                values[left : left + 120, top : top + 1024] = patch.T
+        return block if rows is None else block[rows]
+
+    def read(self, columns: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        """Numeric columns as (column, row) floats: float32 where that loses nothing, with NaN for missing."""
+        block = self.block(columns, rows)
+        transpose(block, values := np.empty(block.shape[::-1], np.float32 if is_narrow(block.dtype) else np.float64))
         if self.missing is not None:
             values[self.missing == block.T] = np.nan
         return values

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..runtime import hosts, memory
-from .columns import Part
+from .columns import Part, is_narrow
 from .gaps import Gaps
 from .messages import plain, some
 
@@ -104,6 +104,22 @@ class Covariates:
         if (coded := self.schema.gaps.coded) is not None and coded[columns].any():
             values[self.schema.gaps.locate(values, columns)] = np.nan
         return values
+
+    def part_of(self, columns: np.ndarray) -> np.ndarray:
+        return np.searchsorted(np.cumsum([part.data.shape[1] for part in self.parts]), columns, side="right")
+
+    def stored(self, columns: np.ndarray) -> tuple[np.ndarray, float | None]:
+        """The columns as (row, column), and the number that marks their gaps, if any does beside NaN.
+
+        Those of a plain array come unconverted and unchecked, unless float32 could not hold them.
+        """
+        part, coded = self.parts[0], self.schema.gaps.coded
+        dtype = getattr(part.data, "dtype", None)
+        is_plain = isinstance(dtype, np.dtype) and is_narrow(dtype) and not self.part_of(columns).any()
+        is_factor = bool(self.schema.levels) and columns[0] in self.schema.levels
+        if is_plain and not is_factor and not (coded is not None and coded[columns].any()):
+            return part.block(columns, self.rows), part.missing
+        return self.read(columns).T, None
 
     def fingerprint(self) -> int:
         """A checksum of a grid of values, which tells whether a table that was too large to copy was reused."""

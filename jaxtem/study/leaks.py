@@ -20,13 +20,14 @@ def _copies(
     covariates: Covariates, columns: np.ndarray, y: np.ndarray, arm: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which columns are a linear function of y, and which are a function of the arm."""
-    values = covariates.read(columns).astype(np.float64)
+    # With few rows, reductions are fast only along the columns.
+    values = covariates.read(columns).T.astype(np.float64, order="C")
     first_rows = np.unique(arm, return_index=True)[1]
-    same_in_arm = (values == values[:, first_rows[arm]]).all(axis=1)
-    values -= values[:, :1]
-    values -= values.mean(axis=1, keepdims=True)
-    y, length = y - y.mean(), np.sqrt(np.einsum("ij,ij->i", values, values))
-    linear = abs(values @ y) >= (1 - 1e-9) * length * np.linalg.norm(y)
+    same_in_arm = (values == values[first_rows[arm]]).all(axis=0)
+    values -= values[0].copy()
+    values -= values.mean(axis=0)
+    y, length = y - y.mean(), np.sqrt(np.einsum("ij,ij->j", values, values))
+    linear = abs(y @ values) >= (1 - 1e-9) * length * np.linalg.norm(y)
     return linear & (length > 0), same_in_arm & (length > 0)
 
 
@@ -46,7 +47,7 @@ def refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray, labels
     sample = covariates.take(few)
 
     def check(start: int, stop: int) -> None:
-        width = memory.chunk_rows(16 * len(few))
+        width = memory.chunk_rows(128 * len(few))
         for first in range(start, stop, width):
             columns = np.arange(first, min(first + width, stop))
             for column in columns[np.logical_or(*_copies(sample, columns, y[few], arm[few]))]:

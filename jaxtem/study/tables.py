@@ -25,7 +25,7 @@ def open_table(X: Any, argument: str) -> Covariates:
     data = parts[0].data
     labels = data.columns.to_flat_index() if isinstance(data, pd.DataFrame) else pd.RangeIndex(data.shape[1])
     if columns.names is not None:
-        labels = pd.Index(columns.names)
+        labels = columns.names if type(columns.names) is pd.Index else pd.Index(columns.names)
         if len(labels) != data.shape[1]:
             raise ValueError(f"Columns has {len(labels)} names for the {data.shape[1]} columns of its array.")
     named = not labels.equals(pd.RangeIndex(len(labels)))
@@ -82,17 +82,19 @@ def _with_codes_missing(covariates: Covariates) -> Covariates:
     """Only a column whose least or greatest value is one of the usual codes is examined further."""
     (rows, count), factors = covariates.shape, np.array(list(covariates.schema.levels), int)
     declared = covariates.schema.gaps
-    width = max(memory.chunk_rows(32 * rows), 16)
+    batch = max(memory.chunk_rows(32 * rows), 16)
+    width = 16 * batch if count > 64 * batch else batch
 
     def examine(first: int, last: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ends = _extremes(covariates, first, last)
         ends[:, factors[(factors >= first) & (factors < last)] - first] = np.nan
         ends[:, : max(declared.width - first, 0) * (declared.declared is not None)] = np.nan
         limits, counts, found = gaps.clean_limits(ends), np.zeros(last - first, int), np.zeros(0)
-        if len(suspects := np.flatnonzero(gaps.is_code(ends).any(axis=0))):
+        every = np.flatnonzero(gaps.is_code(ends).any(axis=0))
+        for suspects in (every[at : at + batch] for at in range(0, len(every), batch)):
             coded = gaps.find_codes(values := covariates.read(first + suspects), LEAST_REPEATS)
             limits[:, suspects], counts[suspects] = gaps.coded_limits(values, coded), coded.sum(axis=1)
-            found = np.unique(values[coded])
+            found = np.union1d(found, values[coded])
         return limits, counts, found
 
     def own(start: int, stop: int) -> list:

@@ -33,18 +33,20 @@ def larger_of_two_p_values(basis, y, contrasts, fixed, units):
 
 
 @pytest.mark.parametrize(
-    ("arms", "paired", "tiled"), [(2, False, False), (3, False, True), (2, True, False), (2, True, True)]
+    ("arms", "size", "tiled"), [(2, None, False), (3, None, True), (2, 2, False), (2, 2, True), (3, 60, False)]
 )
-def test_the_p_value_is_the_larger_of_its_two_forms(arms, paired, tiled, monkeypatch):
+def test_the_p_value_is_the_larger_of_its_two_forms(arms, size, tiled, monkeypatch):
     if tiled:
-        for name, size in {"SMALL_DESIGN": 0, "CPU_SLICE_BYTES": 1, "CPU_TILE_BYTES": 1, "CPU_CACHE_BYTES": 0}.items():
-            monkeypatch.setattr(memory, name, size)
-    rng, arm, units = np.random.default_rng(0), np.arange(300) % arms, np.arange(300) // (1 + paired)
-    X = rng.lognormal(size=(300, 20))
-    y = np.log(X[:, 0]) * arm + np.sqrt(X[:, 1]) * rng.normal(size=300)
-    result = jaxtem.screen(X, y, treatment=arm, strata=units if paired else None, **PLAIN)
+        monkeypatch.setattr("jaxtem.blocks.candidates.on_host", lambda size: False)
+        for name in "CPU_SLICE_BYTES", "CPU_TILE_BYTES", "CPU_CACHE_BYTES":
+            monkeypatch.setattr(memory, name, 1)
+    rng, arm, strata = np.random.default_rng(0), np.arange(180) % arms, np.arange(180) // (size or 180)
+    X = rng.lognormal(size=(180, 20))
+    y = np.log(X[:, 0]) * arm + np.sqrt(X[:, 1]) * rng.normal(size=180) + np.cos(strata)
+    result = jaxtem.screen(X, y, treatment=arm, strata=strata if size else None, **PLAIN)
 
-    contrasts, fixed = (np.eye(arms)[arm] - 1 / arms)[:, 1:], np.eye(150)[units] if paired else np.ones((300, 1))
+    contrasts, fixed = (np.eye(arms)[arm] - 1 / arms)[:, 1:], np.eye(strata.max() + 1)[strata]
+    units = strata if size == 2 else np.arange(180)
     expected = [larger_of_two_p_values(rank_splines(x), y, contrasts, fixed, units) for x in X.T]
     np.testing.assert_allclose(np.log(result["p_value"]), np.log(expected), rtol=3e-3, atol=1e-3)
     np.testing.assert_allclose(result["p_value"], chi2.sf(result["statistic"], 4 * (arms - 1)))
