@@ -23,7 +23,8 @@ COSTS, WIDTHS = (0.25, 1.0, 4.0, 16.0), (0.05, 0.25, 1.0)
 # Every row may become a support vector, which each prediction must visit.
 MOST_ROWS, MOST_COLUMNS = 20_000, 4096
 # An SVM's time grows with the square of its rows at least, and it cannot be interrupted.
-MOST_MACHINE_ROWS, MOST_TUNING_ROWS = 2500, 1500
+MOST_MACHINE_ROWS, MOST_TUNING_ROWS = 2500, 1200
+ENOUGH_HELD_OUT = 3000
 
 
 def _gaussian(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
@@ -59,6 +60,17 @@ class Machine:
         )
 
 
+def _tuning_splits(rows: np.ndarray, folds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Training and held-out rows, fold by fold until enough have been held out to tell the settings apart."""
+    splits: list[tuple[np.ndarray, np.ndarray]] = []
+    for fold in np.unique(folds[rows]):
+        if sum(len(test) for _, test in splits) < ENOUGH_HELD_OUT:
+            train = rows[folds[rows] != fold]
+            size = min(len(train), MOST_TUNING_ROWS)
+            splits.append((train[np.linspace(0, len(train) - 1, size).astype(int)], rows[folds[rows] == fold]))
+    return splits
+
+
 def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.ndarray, task: Task) -> Machine:
     """``advantage`` is each row's evidence for the second arm: its sign is the label and its size the weight.
 
@@ -68,9 +80,8 @@ def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.n
 
     label, weight, variance = advantage > 0, abs(advantage) / abs(advantage).mean(), inputs.var(axis=0).sum()
     counted = np.flatnonzero(weight)
-    rows = counted[:: 1 + len(counted) // (MOST_TUNING_ROWS + 1)]
-    tests = [task.folds[rows] == fold for fold in np.unique(task.folds[rows])]
-    if variance < 1e-12 or any(np.ptp(label[rows[~test]].astype(int)) == 0 for test in tests):
+    splits = _tuning_splits(counted, task.folds)
+    if variance < 1e-12 or any(np.ptp(label[train].astype(int)) == 0 for train, _ in splits):
         return Machine(encoder, inputs[:0], np.zeros(0), float(advantage.mean()), 1.0)
 
     def solve(kernel: np.ndarray, own: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -81,12 +92,12 @@ def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.n
         return machine.support_, machine.dual_coef_[0], float(machine.intercept_[0])
 
     def held_out_values(width: float) -> list[float]:
-        kernel, values = _gaussian(inputs[rows], inputs[rows], width / variance), np.zeros(len(COSTS))
-        for test in tests:
-            train, among, across = rows[~test], kernel[np.ix_(~test, ~test)], kernel[np.ix_(test, ~test)]
+        values = np.zeros(len(COSTS))
+        for train, test in splits:
+            among, across = (_gaussian(inputs[rows], inputs[train], width / variance) for rows in (train, test))
             for at, cost in enumerate(COSTS):
                 support, dual, intercept = solve(among, train, cost)
-                values[at] += advantage[rows[test]] @ (across[:, support] @ dual + intercept > 0)
+                values[at] += advantage[test] @ (across @ np.bincount(support, dual, len(train)) + intercept > 0)
         return list(values)
 
     width, cost = np.unravel_index(np.argmax(lanes.run(held_out_values, WIDTHS)), (len(WIDTHS), len(COSTS)))

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 # Queueing a bounded number of items keeps the futures' memory flat however many there are.
 MOST_QUEUED = 1024
+# After Ctrl-C, an item that is deep in compiled code for longer than these seconds is left to end by itself.
+PATIENCE = 0.5
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
@@ -89,14 +91,19 @@ def run(
             with jax.default_device(devices[index % len(devices)]) if len(devices) > 1 else nullcontext():
                 return function(items[index])
 
-        with ThreadPoolExecutor(min(width, max(cores(), len(devices)))) as pool:
-            try:
-                for start in range(0, len(items), MOST_QUEUED):
-                    queued = range(start, min(start + MOST_QUEUED, len(items)))
-                    for future in [pool.submit(copy_context().run, work, index) for index in queued]:
-                        results.append(future.result())
-                        meter.update()
-            except BaseException:
-                cancelled.set()
-                raise
+        pool, futures, patience = ThreadPoolExecutor(min(width, max(cores(), len(devices)))), [], None
+        try:
+            for start in range(0, len(items), MOST_QUEUED):
+                queued = range(start, min(start + MOST_QUEUED, len(items)))
+                futures = [pool.submit(copy_context().run, work, index) for index in queued]
+                for future in futures:
+                    results.append(future.result())
+                    meter.update()
+        except KeyboardInterrupt:
+            patience = PATIENCE
+            raise
+        finally:
+            cancelled.set()
+            pool.shutdown(wait=False)
+            wait(futures, patience)
     return results
