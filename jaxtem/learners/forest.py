@@ -16,7 +16,7 @@ from .bands import Resampled, resampled
 from .base import Fit, Learner
 from .features import Features
 from .reweighting import Regress, Reweighting
-from .trees import grow
+from .trees import are_coarse, grow, grow_coarse
 
 _predict = Stage(kernel.predict)
 
@@ -26,6 +26,8 @@ LEAF_SIZES, TUNING_TREES = (1, 3, 8, 20, 50, 125, 300), 30
 MOST_ROWS = 20_000
 # Small trees are grown together, up to this many rows or values in all, to share each level's fixed cost.
 BATCH_ROWS, BATCH_VALUES = 2**14, 2**19
+# On a table this small, a call to scikit-learn for each tree costs more than it can save.
+FEW_VALUES = 5000
 
 
 def _bag(task: Task, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -106,13 +108,18 @@ class Forest(Learner):
         resample: int | None = None,
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """A forest and, unless it is a ``resample``'s, each row's mean over the trees that did not see its unit."""
-        size = max(min(BATCH_ROWS // len(features), BATCH_VALUES // features.size), 1)
+        coarse = task.loss != "lad" and features.size > FEW_VALUES and are_coarse(features)
+        size = 1 if coarse else max(min(BATCH_ROWS // len(features), BATCH_VALUES // features.size), 1)
         offered = max(int(self.column_share * features.shape[1]), 1)
 
         def batch(first: int) -> tuple[tuple[kernel.Nodes, np.ndarray], np.ndarray, np.ndarray]:
             rng = task.rng(f"trees from {first} of resample {resample}")
             bags, unseen = zip(*(_bag(task, weights, rng) for _ in range(min(size, trees - first))), strict=True)
-            nodes, depths = grow(features, target, bags, rng, leaf=leaf, offered=offered, absolute=task.loss == "lad")
+            nodes, depths = (
+                grow_coarse(features, target, bags[0], rng, leaf=leaf, offered=offered)
+                if coarse
+                else grow(features, target, bags, rng, leaf=leaf, offered=offered, absolute=task.loss == "lad")
+            )
             unseen = tuple(each if resample is None else each[:0] for each in unseen)
             rows, node = np.concatenate(unseen), np.repeat(np.arange(len(bags)), [len(each) for each in unseen])
             for _ in range(depths.max()):

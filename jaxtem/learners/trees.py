@@ -15,6 +15,8 @@ ONE = 2**30
 LEAST_SHARE = 1e-6
 # Rounding to float32 ties about this share of a continuous feature's values. A cut between them misplaces one row.
 CHANCE_TIES = 1e-3
+# With 2**7 distinct values in a typical feature, sorting once and sorting in every node take about as long.
+COARSE_BITS = 7
 
 
 class _Level:
@@ -78,6 +80,31 @@ class _Level:
             for each, half in ((1, order[run, :middle]), (2, order[run, middle:])):
                 rows.take(np.flatnonzero(side == each).reshape(half.shape), mode="wrap", out=half)
         return _Level(order, sizes)
+
+
+def are_coarse(features: np.ndarray) -> bool:
+    """Whether the (row, feature) values mostly repeat, as indicators and scores do."""
+    sample = np.sort(features[:: 1 + len(features) // 2000], axis=0)
+    distinct = 1 + np.count_nonzero(np.diff(sample, axis=0), axis=0)
+    return bool(np.log2(distinct).mean() < COARSE_BITS)
+
+
+def grow_coarse(
+    features: np.ndarray, target: np.ndarray, weights: np.ndarray, rng: np.random.Generator, *, leaf: int, offered: int
+) -> tuple[Nodes, np.ndarray]:
+    """One of ``grow``'s least-squares trees, by scikit-learn, which sorts each node anew and so gains from ties."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    lanes.stop_if_cancelled()
+    model = DecisionTreeRegressor(min_samples_leaf=leaf, max_features=offered, random_state=rng.integers(2**31))
+    tree = model.fit(features, target, weights, check_input=False).tree_
+    inner = tree.children_left >= 0
+    # Nodes are renumbered so that siblings are neighbours.
+    order = np.append(0, np.column_stack([tree.children_left[inner], tree.children_right[inner]]))
+    position = np.argsort(order)
+    left, cut = np.where(inner, position[tree.children_left], position), np.where(inner, tree.threshold, np.inf)
+    fields = zip((tree.feature.clip(min=0), cut, left, tree.value[:, 0, 0]), "ifif", strict=True)
+    return Nodes(*(field[order].astype(kind) for field, kind in fields)), np.array([tree.max_depth], np.int32)
 
 
 def _sorted(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from jaxtem.kernels.design import Design
 from jaxtem.learners import Boosting, Forest
 from jaxtem.learners.features import Features
 from jaxtem.learners.forest import Forests, _joined
-from jaxtem.learners.trees import grow
+from jaxtem.learners.trees import are_coarse, grow, grow_coarse
 from jaxtem.study.covariates import Table
 from jaxtem.study.design import read_design
 from jaxtem.task import Task
@@ -47,6 +47,15 @@ def test_a_forests_trees_are_scikit_learns(leaf):
     theirs = [DecisionTreeRegressor(min_samples_leaf=leaf).fit(features, Y, each).predict(features) for each in weights]
     seen = weights.all(axis=0)
     np.testing.assert_allclose(ours[seen], np.mean(theirs, axis=0)[seen], atol=1e-5)
+
+
+def test_coarse_features_get_the_same_tree_by_the_shorter_way():
+    weights = np.random.default_rng(1).exponential(size=400)
+    features, expected = grown(Y, [[weights]], 12)
+    forest = _joined([grow_coarse(features, Y, weights, np.random.default_rng(0), leaf=12, offered=4)])
+    model = Forests(Features.learn(TABLE), [forest], np.eye(1))
+    np.testing.assert_allclose(model.predict(VALUES)[:, 0], expected, atol=1e-5)
+    assert are_coarse(features) and not are_coarse(np.random.default_rng(0).normal(size=(400, 4)))
 
 
 def test_under_absolute_error_each_leaf_holds_its_weighted_median():
