@@ -17,6 +17,7 @@ from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports import averages, importance
 from ..reports.cells import Scored
 from ..reports.layout import Summary
+from ..reports.result import EffectResult, TrainingRows
 from ..reports.scales import read_scale
 from ..reports.subgroups import crossed_table
 from ..reports.summary import Facts, describe, model_summary
@@ -213,6 +214,17 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         shares = pd.Series(0.0, self._frame.schema.labels, name="importance")
         shares.iloc[self._frame.columns] = used
         return shares.sort_values(ascending=False, kind="stable")
+
+    @property
+    def result_(self) -> EffectResult:
+        """The numbers behind the plots."""
+
+        def training(what: str) -> TrainingRows:
+            rows = self._rows(what)
+            return TrainingRows(rows.study, rows.table.values, rows.task)
+
+        self._check_fitted()
+        return EffectResult(self._frame, self._result.facts, self._benefit, training)
 
     def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
         """Lines that go above the summary's table of covariates, and a remark for some of its columns."""

@@ -19,6 +19,7 @@ from ..recipes.evidence import p_values_given_the_rest
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.correlates import close_correlates
 from ..reports.heterogeneity import heterogeneity_notes
+from ..reports.result import SelectorResult
 from ..runtime import lanes
 from ..sampling import deal
 from ..study import options
@@ -225,6 +226,19 @@ class ModifierSelector(EffectEstimator):
     def path_(self) -> pd.DataFrame:
         """A row for each lambda of the penalised path."""
         return pd.DataFrame(self._path().table)
+
+    @property
+    def result_(self) -> SelectorResult:
+        """The numbers behind the plots."""
+        shared, effect = vars(super().result_), self._result
+        return SelectorResult(
+            **shared,
+            curves=effect.model,
+            scale=effect.scale,
+            averages=effect.averages,
+            band=self._band,
+            path=self._path,
+        )
 
     def components(self, X: Any, arm: Any = None, versus: Any = None) -> pd.DataFrame:
         """Each modifier's centred share of the effect. Their sum is ``predict`` less a constant."""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..estimators.effect import EffectEstimator
 from ..estimators.selector import ModifierSelector
 from ..study import options
-from . import diagnostics, style
+from . import style
 
 # More points than this hide the curves and bloat a vector file.
 MOST_POINTS, MOST_PEOPLE = 3000, 30
@@ -53,28 +53,30 @@ def curve(
 ) -> Axes:
     """One modifier's curve for each arm, with its pointwise band and the partial residuals.
 
+    The gap between two arms' curves is their effect, averaged over the other modifiers, so it is zero where they cross.
     A loaded model holds no rows: give it ``X`` for the covariate's range.
     """
     options.between("level", level, 0, 1)
-    frames, partial = diagnostics.arm_curves(model, covariate, X, level)
-    ax = style.axes(ax, style.covariate(covariate), f"Contribution to {diagnostics.outcome_name(model)}")
+    frames = (result := model.result_).arm_curves(covariate, X, level)
+    partial = result.partial_residuals(covariate) if residuals and hasattr(model, "propensity_") else None
+    ax = style.axes(ax, style.covariate(covariate), f"Effect on {result.facts.outcome}")
     grid = next(iter(frames.values()))
     (positions, room), handles = _positions(ax, grid), {}
     places = pd.Series(positions, grid["x"])[grid["label"].notna().to_numpy()]
     for series, (arm, frame) in enumerate(frames.items()):
         shift = room * ((series + 0.5) / len(frames) - 0.5)
         handles[arm] = _draw(ax, frame, positions, series, shift)
-        if residuals and partial is not None:
+        if partial is not None:
             rows = partial[partial["arm"] == arm]
             jitter = room / len(frames) * np.random.default_rng(0).uniform(-0.3, 0.3, len(rows))
             x = np.where(rows["x"].isin(places.index), places.reindex(rows["x"]).to_numpy() + shift + jitter, rows["x"])
             _scatter(ax, x, rows["partial"].to_numpy(), series, len(partial))
-    if residuals and partial is not None:
+    if partial is not None:
         # Outliers would flatten the curves, so the axis covers the bands and the middle 98% of the residuals.
         shown = [*partial["partial"].quantile([0.01, 0.99]), *pd.concat(frames.values())[["lower", "upper"]].stack()]
         ax.set_ylim(min(shown) - 0.05 * np.ptp(shown), max(shown) + 0.05 * np.ptp(shown))
     style.zero_line(ax)
-    style.legend(ax, handles, "Arm")
+    style.legend(ax, handles, "Each arm against the arms' mean")
     return ax
 
 
@@ -82,16 +84,22 @@ def curves(model: ModifierSelector, *, ax: Any = None, **settings: Any) -> np.nd
     """A panel for each selected modifier, the most important first. ``ax`` is one axes for each."""
     selected = [label for label in model.importances_.index[: len(model.selected_)] if label in model.selected_]
     selected += [label for label in model.selected_ if label not in selected]
-    if ax is None:
+    if own_figure := ax is None:
         from matplotlib import pyplot
 
         width, height = min(max(len(selected), 1), 3), max(-(-len(selected) // 3), 1)
-        ax = pyplot.subplots(height, width, figsize=(3.9 * width, 3.4 * height), layout="constrained")[1]
+        ax = pyplot.subplots(height, width, figsize=(max(4.2 * width, 5.5), 3.8 * height + 0.4), layout="constrained")[
+            1
+        ]
     panels = np.ravel(ax)
     if len(panels) < len(selected):
         raise ValueError(f"ax has {len(panels)} axes for {len(selected)} modifiers. Pass one for each.")
     for panel, covariate in zip(panels, selected, strict=False):
         curve(model, covariate, ax=panel, **settings)
+    if own_figure and any(label.get_rotation() for panel in panels for label in panel.get_xticklabels()):
+        panels[0].figure.set_figheight(1.35 * panels[0].figure.get_figheight())
+    if own_figure and len(selected) > 1:
+        style.one_legend(panels[: len(selected)])
     for panel in panels[len(selected) :]:
         panel.set_axis_off()
     if not selected:
@@ -113,9 +121,9 @@ def marginal(
     Faint lines show the same for a few people, so their spread is how much the other covariates matter. Nothing here
     is a confidence interval: ``subgroups`` and ``predict_interval`` give those.
     """
-    arm, versus = diagnostics.contrast_names(model, arm, versus)
-    frame, people = diagnostics.marginal_effect(model, covariate, X, arm, versus)
-    ax = style.axes(ax, style.covariate(covariate), f"Effect on {diagnostics.outcome_name(model)}")
+    arm, versus = model.result_.compared(arm, versus)
+    frame, people = model.result_.marginal(covariate, X, arm, versus)
+    ax = style.axes(ax, style.covariate(covariate), f"Effect on {model.result_.facts.outcome}")
     (positions, room), labelled = _positions(ax, frame), frame["label"].notna().to_numpy()
     people, handles = people[:, :: 1 + people.shape[1] // MOST_PEOPLE], {}
     faint: dict[str, Any] = {"color": style.GREY, "alpha": 0.4, "linewidth": 0.6, "markersize": 3}
@@ -133,9 +141,9 @@ def marginal(
 
 def index(model: EffectEstimator, *, arm: Any = None, versus: Any = None, ax: Axes | None = None) -> Axes:
     """The training outcomes of two arms against the index h(X), with each arm's least-squares line."""
-    arm, versus = diagnostics.contrast_names(model, arm, versus)
-    frame, handles = diagnostics.outcome_by_index(model, arm, versus), {}
-    ax = style.axes(ax, f"Index h(X): centred effect of {arm} vs {versus}", diagnostics.outcome_name(model))
+    arm, versus = model.result_.compared(arm, versus)
+    frame, handles = model.result_.by_index(arm, versus), {}
+    ax = style.axes(ax, f"Index h(X): centred effect of {arm} vs {versus}", model.result_.facts.outcome)
     for series, label in enumerate((versus, arm)):
         x, y = frame.loc[frame["arm"] == label, ["index", "y"]].to_numpy().T
         _scatter(ax, x, y, series, len(frame))
@@ -163,7 +171,8 @@ def importances(model: EffectEstimator, *, top: int = 15, ax: Axes | None = None
 
 def overlap(model: EffectEstimator, *, arm: Any = None, ax: Axes | None = None) -> Axes:
     """The propensity of one arm (by default the last), among the rows of each arm."""
-    received, propensity = diagnostics.received_arms(model), model.propensity_
+    study = model.result_.training("plots.overlap").study
+    received, propensity = study.arms.name(study.arm), model.propensity_
     arm = propensity.columns[-1] if arm is None else arm
     options.one_of("arm", arm, propensity.columns.tolist())
     ax, handles = style.axes(ax, f"Propensity of arm {arm}", "Share of the arm's rows"), {}

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ..estimators.effect import EffectEstimator
 from ..study import options
-from . import diagnostics, style
+from . import style
 
 # In units of the font's size: a line's height, the gap between columns, the widest name, and the drawing's width.
 LINE, GAP, WIDEST, DRAWING, FOOT = 1.3, 1.5, 19.0, 24.0, 9.5
@@ -182,8 +182,8 @@ def subgroups(
                 ax.plot(line.row["shrunk"], y, "ko", markersize=4 * shrink, fillstyle="none", markeredgewidth=0.7)
 
     named = "that arm" if len(arms) > 1 else arms[0]
-    better = [overall["versus"].iloc[0], named][:: 1 if model.maximize else -1]
-    notes = f"{kind} for {diagnostics.outcome_name(model)}." + " Rings are shrunken estimates." * shrunk
+    better = [overall["versus"].iloc[0], named][:: 1 if model.result_.frame.maximize else -1]
+    notes = f"{kind} for {model.result_.facts.outcome}." + " Rings are shrunken estimates." * shrunk
     write(start, tops[-1] + 2.4, _name(f"← Favours {better[0]}", 0.6, 3), ha="left", va="top")
     write(start + DRAWING, tops[-1] + 2.4, _name(f"Favours {better[1]} →", 0.6, 3), ha="right", va="top")
     write(0, down - 0.1, style.wrapped(notes, across * font, font, 2), ha="left", va="bottom")

@@ -56,7 +56,7 @@ def wrapped(value: Any, room: float, size: float, lines: int = 3) -> str:
     letters = max(int(0.92 * len(words) * room / needed), 4)
     for kept in range(min(len(words), letters * lines), 0, -1):
         short = words if kept == len(words) else f"{words[: kept // 2]}…{words[-(kept // 2) :]}"
-        if len(broken := textwrap.wrap(short, letters)) <= lines:
+        if len(broken := textwrap.wrap(short, letters, break_on_hyphens=False)) <= lines:
             break
     return text("\n".join(broken))
 
@@ -78,9 +78,9 @@ def axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5.5, 3.8)
     return ax
 
 
-def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None) -> None:
+def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None, across: float | None = None) -> None:
     """Above the axes, where it covers no data, in as many columns as fit."""
-    across, font = 0.95 * room(ax)[0], font_size("small")
+    across, font = 0.95 * (across or room(ax)[0]), font_size("small")
     labels = [wrapped(label, across - 4 * font, font, 2 if len(handles) <= 4 else 1) for label in handles]
     columns = int(across // (max(width(label, font) for label in labels) + 4 * font))
     ax.legend(
@@ -97,6 +97,21 @@ def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None) -> None:
     )
 
 
+def one_legend(panels: Any) -> None:
+    """Replace the panels' identical legends with one above the whole figure."""
+    first, figure = panels[0].get_legend(), panels[0].figure
+    labels = [each.get_text().replace("\n", " ").replace(r"\$", "$") for each in first.get_texts()]
+    for panel in panels:
+        panel.get_legend().remove()
+    handles = dict(zip(labels, first.legend_handles, strict=True))
+    legend(panels[0], handles, first.get_title().get_text(), 72 * figure.get_figwidth())
+    shared = panels[0].get_legend()
+    height = shared.get_window_extent().height / figure.bbox.height + 0.01
+    shared.set_bbox_to_anchor((0.5, 1 - height - 0.01), figure.transFigure)
+    shared.set_in_layout(False)
+    figure.get_layout_engine().set(rect=(0, 0, 1, 1 - height))
+
+
 def name_ticks(ax: Axes, places: Any, labels: list, size: float | None = None) -> None:
     """Name places on the x axis, whose limits are set: upright if the names fit, and otherwise turned and thinned."""
     font, places = size or font_size(rcParams["xtick.labelsize"]), np.asarray(places, float)
@@ -110,6 +125,10 @@ def name_ticks(ax: Axes, places: Any, labels: list, size: float | None = None) -
     for at, point in enumerate(points):
         shown += [at] * int(point - points[shown[-1]] >= 1.15 * font)
     names = [wrapped(labels[at], 0.45 * room(ax)[1], font, 1) for at in shown]
+    # The turned names take room from the axes' height.
+    ax.set_ylabel(
+        wrapped(ax.get_ylabel().replace(r"\$", "$"), 0.6 * room(ax)[1], font_size(rcParams["axes.labelsize"]), 4)
+    )
     ax.set_xticks(places[shown], names, fontsize=font, rotation=90)
 
 

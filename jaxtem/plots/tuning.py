@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..estimators.selector import ModifierSelector
-from . import diagnostics, style
+from . import style
 
 MOST_NAMED = 7
 
@@ -27,9 +27,9 @@ def _lambda_axes(ax: Axes | None, y: str, chosen: float | None) -> Axes:
 
 def path(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
     """Each covariate's size as the penalty falls. Selected ones are coloured; a dotted line marks a chosen λ."""
-    norms, chosen = diagnostics.path_norms(model)
+    norms, chosen = model.result_.path_norms()
     ax, handles = (
-        _lambda_axes(ax, f"Size of the contribution to {diagnostics.outcome_name(model)}", chosen),
+        _lambda_axes(ax, f"Size of the contribution to {model.result_.facts.outcome}", chosen),
         {},
     )
     named = [label for label in norms.iloc[-1].sort_values(ascending=False).index if label in model.selected_][
@@ -46,7 +46,7 @@ def path(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
 
 def cross_validation(model: ModifierSelector, *, ax: Axes | None = None) -> Axes:
     """The held-out loss along the path, with one standard error, and the chosen λ."""
-    table, chosen = model.path_, diagnostics.path_norms(model)[1]
+    table, chosen = model.path_, model.result_.path_norms()[1]
     if chosen is None:
         raise ValueError("Calibrated selection runs no cross-validation. Fit with selection='cv' or 'cv1se'.")
     ax, error, se = _lambda_axes(ax, f"Held-out {model.loss_} loss", chosen), table["cv_error"], table["cv_se"]

@@ -5,7 +5,6 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, designs
-from jaxtem.plots import diagnostics
 from jaxtem.recipes import outcome
 
 PAPER = {"selection": "cv", "loss": "squared", "df": 3, "main_effect": None, "assignment": "randomized"}
@@ -39,7 +38,7 @@ def test_components_sum_to_the_effect_and_meet_the_constraint(options):
     assert abs(parts.mean()).max() < 1e-5
     assert mse(model.predict(X, 2), effect) < effect.var() / (2 if options else 40)
 
-    curves, _ = diagnostics.arm_curves(model, "a", None, 0.95)
+    curves = model.result_.arm_curves("a")
     weighted = sum(np.mean(arm == label) * frame["estimate"] for label, frame in curves.items())
     assert abs(weighted).max() < 1e-9 < abs(curves[2]["estimate"]).max()
 
