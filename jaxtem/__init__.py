@@ -13,6 +13,7 @@ from .loading import load
 from .screening import screen
 from .simulation.runs import selection_rates, simulate, summarize
 from .study.columns import Columns
+from .study.glossary import explain as _explain
 
 if TYPE_CHECKING:
     from . import plots
@@ -36,6 +37,7 @@ __all__ = [
     "simulate",
     "summarize",
 ]
+_explain(map(globals().get, __all__))
 
 
 def __getattr__(name: str) -> Any:

@@ -55,18 +55,7 @@ class FittedEstimator(BaseEstimator, ABC):
         sample_weight: Any = None,
         groups: Any = None,
     ) -> Self:
-        """Fit to a study.
-
-        Parameters
-        ----------
-        X, y : covariates and outcome.
-        treatment : each row's arm, with any labels.
-        adjust : further covariates for the propensity and outcome models alone.
-        strata : blocks within which the arms were assigned.
-        propensity : known probabilities, by arm label; with two numeric arms, a vector for the larger label.
-        sample_weight : sampling weights, on any scale.
-        groups : clusters, which folds, resamples and standard errors keep whole.
-        """
+        """Fit to a study, and return the model. A fit that fails or is interrupted leaves the model as it was."""
         checked = self._check_options()
         with lanes.working(self.progress):
             study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups, self.reference)

@@ -128,7 +128,6 @@ class OutcomeWeightedRule(FittedEstimator):
     features : ``"all"`` covariates; the ``"selected"`` modifiers, which is Park's OWL (FS); or their fitted curves,
         ``"transformed"``, which is OWL (FT).
     selector : the ``ModifierSelector`` behind the last two. By default it has this rule's options.
-    assignment, main_effect, reference, maximize, cv, random_state, progress : see docs/api.md.
     """
 
     _result: Machine

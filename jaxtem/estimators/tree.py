@@ -39,7 +39,6 @@ class PolicyTree(FittedEstimator):
     min_leaf : the fewest training rows in a leaf.
     cost : a mapping from arm to its cost in the outcome's units, or one number for every arm but the reference.
     bins : the most bins for a covariate. One with no more distinct values than this is searched at every cut.
-    assignment, main_effect, reference, maximize, cv, random_state, progress : see docs/api.md.
     """
 
     _result: rule.Tree

@@ -1,5 +1,6 @@
 """Matplotlib figures. Each function takes ``ax=`` and returns its axes."""
 
+from ..study.glossary import explain as _explain
 from .decision import calibration, qini, rate
 from .effects import curve, curves, importances, index, marginal, overlap
 from .forest import balance, subgroups
@@ -26,3 +27,4 @@ __all__ = [
     "subgroups",
     "tree",
 ]
+_explain(map(globals().get, __all__))
