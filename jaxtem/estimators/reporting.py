@@ -49,9 +49,10 @@ class Reporting(FittedEstimator):
 
         Parameters
         ----------
-        by : names of columns of X, or a series or frame of values for each row. Each is taken on its own. A number
-            with more than five values is cut at its quartiles; a mapping such as ``{"age": [65, 75], "sex": None}``
-            gives your own cuts. Missing values form a level. ``None`` gives one level with every row.
+        by : names of columns of X or ``adjust``, or a series or frame of values for each row. Each is
+            taken on its own. A number with more than five values is cut at its quartiles; a mapping such as
+            ``{"age": [65, 75], "sex": None}`` gives your own cuts. Missing values form a level. ``None`` gives one
+            level with every row.
         versus : the arm that the others are compared with, by default the reference.
         scale : ``"difference"``, ``"ratio"`` or, for a binary outcome, ``"odds"``.
 

@@ -59,7 +59,7 @@ class EffectResult:
     def _grid(self, term: int, x: np.ndarray) -> pd.DataFrame:
         """Where to evaluate a covariate: ``x`` as the model reads it, and a ``label`` for a level or for missing."""
         if levels := self.frame.schema.levels.get(self.frame.columns[term]):
-            order = sorted(range(len(levels)), key=lambda at: (levels[at] is None, str(levels[at])))
+            order = self.frame.schema.in_order(self.frame.columns[term])
             labels = ["missing" if levels[at] is None else str(levels[at]) for at in order]
             return pd.DataFrame({"x": np.array(order, float), "label": labels})
         distinct = np.unique(x[~np.isnan(x)])

@@ -88,6 +88,9 @@ def subgroup_table(scored: Scored, factors: list[pd.Series], versus: int, scale:
         for groups, table in zip(factors, tables, strict=True)
         for at in table.index
     ]
+    if any(level in (0, 1) and not isinstance(level, bool | np.bool_) for _, level in labels):
+        # An index cannot tell True from 1.
+        labels = [(name, int(level) if isinstance(level, bool | np.bool_) else level) for name, level in labels]
     # Levels in order of appearance keep the index sorted for pandas, whatever their labels are.
     covariates, levels = (
         pd.factorize(pd.Index(each, dtype=object, tupleize_cols=False)) for each in zip(*labels, strict=True)

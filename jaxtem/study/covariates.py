@@ -24,6 +24,15 @@ class Schema:
     named: bool
     levels: dict[int, list]
     gaps: Gaps = field(default_factory=Gaps)
+    declared: dict[int, list] = field(default_factory=dict)
+    """The categories of each categorical column, in the user's order."""
+
+    def in_order(self, column: int) -> list[int]:
+        """A factor's codes as reports list them: as declared, or else sorted, with missing last."""
+        levels, declared = self.levels[column], self.declared.get(column, [])
+        place = {level: at for at, level in enumerate(declared)}
+        keys = [(level is None, place.get(level, len(place)), str(level)) for level in levels]
+        return sorted(range(len(levels)), key=keys.__getitem__)
 
     def label(self, column: int | np.integer) -> Any:
         return plain(self.labels[column])

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from . import vectors
+from .covariates import Covariates
 from .reading import Study
-from .tables import unconverted_columns
 
 QUARTILES = (0.25, 0.5, 0.75)
 # A number with this few values is not cut.
@@ -18,32 +18,36 @@ FEW_VALUES = 5
 FEW_PREDICTIONS = 32
 
 
-def _is_name(study: Study, by: Any) -> bool:
-    return pd.api.types.is_hashable(by) and not getattr(by, "ndim", 0) and by in study.covariates.schema.labels
+def _is_name(table: Covariates | None, by: Any) -> bool:
+    return (
+        table is not None and pd.api.types.is_hashable(by) and not getattr(by, "ndim", 0) and by in table.schema.labels
+    )
 
 
 def _column(study: Study, by: Any) -> pd.Series:
-    if not _is_name(study, by) and (pd.api.types.is_list_like(by) or getattr(by, "ndim", 0)):
-        groups = vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
+    table = study.covariates
+    if study.adjust is not None and not _is_name(table, by) and _is_name(study.adjust, by):
+        table = study.adjust
+    if not _is_name(table, by) and (pd.api.types.is_list_like(by) or getattr(by, "ndim", 0)):
+        # held_out_ has no rows of weight zero.
+        is_kept = isinstance(by, pd.Series) and by.index.equals(study.index)
+        groups = by if is_kept else vectors.Rows(study.given.count, study.given.index).vector("by", by).iloc[study.kept]
         return groups.reset_index(drop=True).rename("subgroup" if groups.name in (None, "") else groups.name)
-    columns = study.covariates.schema.locate([by], "by")
-    values, levels = study.covariates.table(columns).values[:, 0], study.covariates.schema.levels.get(columns[0])
+    columns = table.schema.locate([by], "by")
+    values, levels = table.table(columns).values[:, 0], table.schema.levels.get(columns[0])
     if levels is None:
         return pd.Series(values, name=by)
-    labels = pd.Series(np.array(levels, object)[values.astype(int)], name=by)
-    for _, given in unconverted_columns(study.covariates, columns):
-        if isinstance(given.dtype, pd.CategoricalDtype):
-            as_read = (each if isinstance(each, int | float) else str(each).strip() for each in given.cat.categories)
-            order = dict.fromkeys(each for each in (*as_read, *levels) if each is not None and each in levels)
-            return labels.astype(pd.CategoricalDtype(list(order)))
-    return labels
+    order = [levels[code] for code in table.schema.in_order(columns[0]) if levels[code] is not None]
+    return pd.Series(np.array(levels, object)[values.astype(int)], dtype=pd.CategoricalDtype(order), name=by)
 
 
 def _columns(study: Study, by: Any) -> list[pd.Series]:
-    if isinstance(by, list | tuple | pd.Index) and len(by) != study.given.count and not _is_name(study, by):
+    if isinstance(by, np.ndarray) and by.ndim == 1 and len(by) != study.given.count:
+        by = by.tolist()
+    if isinstance(by, list | tuple | pd.Index) and len(by) != study.given.count and not _is_name(study.covariates, by):
         if not len(by):
             raise ValueError("by is empty. Name one or more columns of X, or give a value for each row.")
-        if len(by) <= study.covariates.shape[1] + FEW_VALUES or _is_name(study, by[0]):
+        if len(by) <= study.covariates.shape[1] + FEW_VALUES or _is_name(study.covariates, by[0]):
             return [_column(study, each) for each in by]
     return [_column(study, each) for each in vectors.several(by)]
 
@@ -97,12 +101,13 @@ def as_factor(column: pd.Series, cuts: Any = None) -> pd.Series:
 
 
 def read_factors(study: Study, by: Any) -> tuple[list[pd.Series], list[pd.Series]]:
-    """Each of ``by`` as it stands, and as categories. A mapping gives each column's cut points."""
+    """Each of ``by`` as it stands, and as categories. A mapping gives a column's cut points, or each row's value."""
     if by is None:
         return [], [pd.Series("all", range(len(study.arm)), "category", "all")]
     if isinstance(by, Mapping) and by:
-        columns = [_column(study, name) for name in by]
-        factors = list(map(as_factor, columns, by.values()))
+        rows = {name: np.size(given) == study.given.count for name, given in by.items()}
+        columns = [_column(study, by[name] if rows[name] else name).rename(name) for name in by]
+        factors = list(map(as_factor, columns, (None if rows[name] else by[name] for name in by)))
     else:
         columns = _columns(study, [] if isinstance(by, Mapping) else by)
         factors = list(map(as_factor, columns))

@@ -140,7 +140,11 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
         else:
             where = f"Column {schema.label(column)!r} of {argument}"
             covariates.decoded[column], schema.levels[column] = frames.read_factor(series, where)
-            undeclared += [column] * (not isinstance(series.dtype, pd.CategoricalDtype))
+            if isinstance(series.dtype, pd.CategoricalDtype):
+                as_read = frames.factorise(pd.Series(series.cat.categories, dtype=series.dtype), where)
+                schema.declared[column] = [as_read[1][code] for code in as_read[0]]
+            else:
+                undeclared.append(column)
     _warn_of_spellings(schema, undeclared, argument)
     if not covariates.is_large:
         values = covariates.read(np.arange(covariates.shape[1]))

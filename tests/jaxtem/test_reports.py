@@ -55,6 +55,16 @@ def test_the_counts_are_a_cross_tabulation_with_gaps_as_a_level():
     assert abs(model.subgroups("b")["n"] - 250).max() <= 20
 
 
+def test_levels_keep_their_declared_order_and_a_column_of_adjust_can_be_named():
+    X, y, arm, _ = trial()
+    stage = pd.cut(X.c, [-9, -1, 1, 9], labels=["mild", "moderate", "critical"])
+    model = unadjusted(X.assign(stage=stage), y, arm, adjust=pd.DataFrame({"old": X.d > 0}), sample_weight=X.e > -1)
+    table = model.subgroups(["stage", "old"])
+    assert table.loc["stage", "n"].to_dict() == stage[X.e > -1].value_counts().to_dict()
+    assert table.index.get_level_values("level").tolist() == ["mild", "moderate", "critical", 0, 1]
+    assert model.subgroups(model.held_out_["effect"][1])["n"].sum() == (X.e > -1).sum()
+
+
 def test_differences_are_welchs_and_the_interaction_test_is_least_squares():
     X, y, arm, _ = trial(arms=3)
     data = X.assign(y=y, arm=arm, side=np.where(X.d > 0, "high", "low"))
