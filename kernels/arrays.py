@@ -27,6 +27,11 @@ def namespace(*trees: Any) -> Any:
     return np if _on_host(trees) else jnp
 
 
+def single(values: Any) -> Array:
+    """As an array in single precision."""
+    return namespace(values).asarray(values, np.float32)
+
+
 def linalg(matrix: Array) -> Any:
     """SciPy's factorisations, or JAX's, which have the same signatures."""
     return scipy.linalg if _on_host(matrix) else jax.scipy.linalg

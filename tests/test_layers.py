@@ -35,6 +35,6 @@ def layer(module):
 
 def test_imports_flow_one_way():
     graph = imports()
-    assert "jaxtem.kernels.ridge" in graph["jaxtem.learners.smoother"]
+    assert "jaxtem.kernels.averaging" in graph["jaxtem.learners.averaged"]
     TopologicalSorter(graph).prepare()
     assert not [(module, used) for module in graph for used in graph[module] if layer(used) > layer(module)]

@@ -1,5 +1,6 @@
 """Individual effects that outliers do not distort."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,16 @@ from sklearn.base import clone
 from ..blocks.candidates import Candidates
 from ..blocks.search import Search, tamed
 from ..learners import Additive, Boosting, Forest, Network
-from ..learners.base import Band, Learner
+from ..learners.additive import averaged_band, averaged_fit
+from ..learners.base import Band, Fit, Learner
 from ..learners.foreign import Foreign
-from ..recipes.blend import Auto
-from ..recipes.nuisances import METHODS, Nuisances, Recipe, fit_nuisances
+from ..learners.surfaces import code
+from ..recipes import effect, survey
+from ..recipes.adjustment import METHODS
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
+from ..runtime import stages
 from ..study import options
+from ..study.covariates import Table
 from ..study.reading import Study
 from ..task import Task
 from .effect import EffectEstimator, Training
@@ -20,15 +26,31 @@ from .effect import EffectEstimator, Training
 LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest": Forest, "network": Network}
 
 
-def _promising(nuisances: Nuisances, task: Task, most: int) -> np.ndarray:
+def _promising(nuisances: Nuisances, task: Task, learner: Learner | None) -> np.ndarray:
     """All the covariates, or else those that a search finds for the effect and those that predict the outcome."""
     covariates = nuisances.study.covariates
-    if covariates.shape[1] <= most:
+    if covariates.shape[1] <= learner.most_columns if learner else survey.is_whole(covariates):
         return np.arange(covariates.shape[1])
     candidates = Candidates(covariates, task.weights, contrasts=task.multipliers.shape[1])
-    return np.union1d(
-        Search(candidates, [tamed(task.target)], task.multipliers, task.weights).choose(), nuisances.columns
-    )
+    search = Search(candidates, [tamed(task.target)], task.multipliers, task.weights)
+    if learner is None:
+        return np.union1d(survey.strongest(search, len(task.target)), nuisances.columns)
+    present = nuisances.fitted.presence[:2, : len(nuisances.columns)].max(axis=0) > 0.5
+    return np.union1d(search.choose(), nuisances.columns[present])
+
+
+def _blend(nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task) -> Fit:
+    """``learner="auto"``."""
+    (coding, sheet), fitted, places = code(table), nuisances.fitted, np.searchsorted(columns, nuisances.columns)
+    prognostic = np.zeros(len(columns), np.float32)
+    prognostic[places] = fitted.presence[0, : len(places)]
+    indirect = None if fitted.function is None else fitted.effects
+    blended = stages.run(effect.blend, sheet, task, indirect, prognostic)
+    fit = averaged_fit(table, coding, sheet, blended.direct)
+    if fitted.function is None:
+        return fit
+    arms = nuisances.outcome_model(columns)
+    return Fit(replace(fit.model, arms=arms, share=float(blended.share)), blended.held_out, fit.tuned)
 
 
 class RobustCATE(EffectEstimator):
@@ -40,7 +62,7 @@ class RobustCATE(EffectEstimator):
     ----------
     method : ``"r"``, ``"a"``, ``"mcm"``, ``"mcm-ea"``, ``"ipw"``, ``"aipw"``, or ``"q"`` for robust Q-learning,
         which fits the main effect and the effect together and is additive.
-    learner : ``"auto"`` blends an additive-then-boosted fit with the difference of the arms' outcome models. Or
+    learner : ``"auto"`` averages over curves and pairs, and blends that with the outcome model's own effect. Or
         ``"additive"``, ``"boosting"``, ``"forest"``, ``"network"``, an instance from ``jaxtem.learners``, or any
         scikit-learn regressor that takes ``sample_weight``.
     assignment, main_effect, loss, reference, maximize, cv, random_state, progress : see docs/api.md.
@@ -73,7 +95,7 @@ class RobustCATE(EffectEstimator):
 
     def _check_options(self) -> tuple[Recipe, Learner | None]:
         options.one_of("method", self.method, (*METHODS, "q"))
-        return self._recipe(by_arm=True), self._learner()
+        return self._recipe(), self._learner()
 
     def _learner(self) -> Learner | None:
         """None stands for the blend, which needs the nuisances."""
@@ -92,21 +114,16 @@ class RobustCATE(EffectEstimator):
     def _fit_study(self, study: Study, checked: tuple[Recipe, Learner | None]) -> Self:
         recipe, learner = checked
         nuisances = fit_nuisances(study, recipe)
-        kind = learner or Auto
-        task = nuisances.joint_task() if self.method == "q" else nuisances.task(self.method, kind.needs_taper)
-        columns = _promising(nuisances, task, kind.most_columns)
-        table = study.covariates.table(columns)
-        if learner is None:
-            # The arms' models can predict for new rows only if they read nothing but X.
-            arms = nuisances.outcome.models if study.adjust is None else None
-            learner = Auto(arms, np.searchsorted(columns, nuisances.columns), nuisances.outcome.means)
-        fit = learner.fit(table, task)
-        name = "blended" if kind is Auto else type(getattr(learner, "regressor", learner)).__name__
+        taper = learner is None or learner.needs_taper
+        task = nuisances.fitted.joint_task() if self.method == "q" else nuisances.task(self.method, taper)
+        columns = _promising(nuisances, task, learner)
+        table = replace(study.covariates.table(columns), omitted=study.covariates.shape[1] - len(columns))
+        fit = learner.fit(table, task) if learner else _blend(nuisances, columns, table, task)
+        name = type(getattr(learner, "regressor", learner)).__name__ if learner else "averaged"
         method = f"{self.method!r} of Li et al., with the {name} learner"
-        return self._keep(
-            nuisances, columns, table, task, fit.model, means=nuisances.means, method=method, extra=(learner, fit)
-        )
+        return self._keep(nuisances, columns, table, task, fit, method=method, extra=learner)
 
     def _fit_band(self, training: Training) -> Band:
-        learner, fit = training.extra
-        return learner.band(training.table, training.task, fit)
+        if training.extra is None:
+            return averaged_band(training.task, training.fit)
+        return training.extra.band(training.table, training.task, training.fit)

@@ -4,7 +4,7 @@ import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,10 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from ..kernels.contrasts import coding, combine
-from ..learners.base import Band, Model
+from ..learners.base import Band, Fit
+from ..recipes.balancing import TARGETS, Scores
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
-from ..reports import averages, importance
+from ..reports import averages, balance, importance
 from ..reports.cells import Scored
 from ..reports.layout import Summary
 from ..reports.result import EffectResult, TrainingRows
@@ -39,21 +40,37 @@ class Effect:
     scale: float
     averages: averages.Means
     facts: Facts
+    span: float = np.inf
+    """The most by which two arms can differ: the distance between a binary outcome's values."""
+
+    def contrasts(self, values: np.ndarray) -> np.ndarray:
+        """The model's (row, contrast) predictions, drawn in where two arms would differ by more than ``span``."""
+        predictions = self.model.predict(values)
+        if np.isinf(self.span):
+            return predictions
+        widest = np.ptp(combine(predictions, coding(predictions.shape[1] + 1).T), axis=1) * self.scale
+        return predictions / (widest / self.span * (1 + 1e-12)).clip(min=1)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """The training rows. They stay in memory for work that is done on request, and are never saved."""
 
-    study: Study
+    nuisances: Nuisances
     table: Table
     task: Task
-    propensity: np.ndarray
-    means: np.ndarray
-    scores: np.ndarray
-    capped: np.ndarray
+    fit: Fit
+    scores: Scores
+    """For the average over all rows."""
     extra: Any
     fingerprint: int | None = None
+
+    @property
+    def study(self) -> Study:
+        return self.nuisances.study
+
+    def scores_for(self, target: str) -> Scores:
+        return self.scores if target == "all" else self.nuisances.scores(target)
 
     def unchanged(self) -> Study:
         """The study, for work that passes over X again."""
@@ -68,39 +85,26 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
     loss: str
     _result: Effect
 
-    def _recipe(self, by_arm: bool = False) -> Recipe:
-        return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common(), by_arm)
+    def _recipe(self) -> Recipe:
+        return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common())
 
     def _keep(
-        self,
-        nuisances: Nuisances,
-        columns: np.ndarray,
-        table: Table,
-        task: Task,
-        model: Model,
-        *,
-        means: np.ndarray,
-        method: str,
-        extra: Any,
+        self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, fit: Fit, *, method: str, extra: Any
     ) -> Self:
         """Store a finished fit. Nothing before this point has touched the estimator."""
-        study, scores = nuisances.study, averages.aipw_scores(nuisances, means)
-        effect = Effect(
-            model, nuisances.scale, averages.Means.of(scores, study), describe(nuisances, method, task.loss)
-        )
-        fingerprint = study.covariates.fingerprint()
-        means = nuisances.centre + nuisances.scale * means
-        training = Training(
-            study, table, task, nuisances.propensity, means, scores, nuisances.capped, extra, fingerprint
-        )
-        return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), effect, training)
+        study, scores = nuisances.study, nuisances.scores()
+        span = float(np.ptp(study.y)) if nuisances.fitted.settings.binary else np.inf
+        means, facts = averages.Means.by_population(scores, study)[0], describe(nuisances, method, task.loss)
+        training = Training(nuisances, table, task, fit, scores, extra, study.covariates.fingerprint())
+        frame = Frame(study.covariates.schema, study.arms, columns, self.maximize)
+        return self._adopt(frame, Effect(fit.model, nuisances.scale, means, facts, span), training)
 
     def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
         """A result that is computed from the training rows on first use, and then kept."""
         self._check_fitted()
         if name not in self._deferred:
             with lanes.working(self.progress):
-                self._deferred[name] = compute(self._training)
+                self._deferred[name] = compute(self._rows(f"This result ({name})"))
         return self._deferred[name]
 
     def _rows(self, what: str) -> Training:
@@ -110,8 +114,24 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         return self._training
 
     def _scored(self, what: str) -> Scored:
+        return self._populations(what, "all")[0]
+
+    def _populations(self, what: str, target: str) -> list[Scored]:
+        """One for each arm if the target is ``"treated"``, and otherwise one."""
         rows = self._rows(what)
-        return Scored(rows.unchanged(), rows.propensity, rows.means, rows.scores)
+        nuisances, found = rows.nuisances, rows.scores_for(target)
+        means = nuisances.centre + nuisances.scale * nuisances.means
+        each = zip(found.scores, found.weights, found.members, strict=True)
+        return [Scored(rows.unchanged(), nuisances.propensity, means, *own) for own in each]
+
+    def _means(self, target: str) -> list[averages.Means]:
+        """For each population of a target, or for all rows ``"without"`` the isolated outcomes."""
+
+        def compute(rows: Training) -> list[averages.Means]:
+            found = rows.nuisances.scores(isolated=False) if target == "without" else rows.scores_for(target)
+            return averages.Means.by_population(found, rows.study)
+
+        return [self._result.averages] if target == "all" else self._later(f"averages for target={target!r}", compute)
 
     @abstractmethod
     def _fit_band(self, training: Training) -> Band: ...
@@ -132,13 +152,13 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         return arms.contrast(arm, versus) @ coding(len(arms.labels)) * self._result.scale
 
     def _benefit(self, values: np.ndarray) -> np.ndarray:
-        return self._result.model.predict(values) @ coding(len(self._frame.arms.labels)).T * self._result.scale
+        return self._result.contrasts(values) @ coding(len(self._frame.arms.labels)).T * self._result.scale
 
     def predict(self, X: Any, arm: Any = None, versus: Any = None) -> np.ndarray:
         """Each row's effect of ``arm`` against ``versus``. With two arms and a reference, both may be left out."""
         direction = self._direction(arm, versus)
         with lanes.working():
-            return combine(self._result.model.predict(self._read(X)[0]), direction)
+            return combine(self._result.contrasts(self._read(X)[0]), direction)
 
     def predict_interval(
         self, X: Any, arm: Any = None, versus: Any = None, level: float = 0.95
@@ -148,28 +168,55 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         direction, values = self._direction(arm, versus), self._read(X)[0]
         with lanes.working():
             lower, upper = self._band().interval(values, direction, level)
-            effect = combine(self._result.model.predict(values), direction)
-        return np.minimum(lower, effect), np.maximum(upper, effect)
+            effect = combine(self._result.contrasts(values), direction)
+        span = self._result.span
+        return np.minimum(lower, effect).clip(min=-span), np.maximum(upper, effect).clip(max=span)
 
     def average_effects(
-        self, by: Any = None, versus: Any = None, level: float = 0.95, *, scale: str = "difference"
+        self, by: Any = None, versus: Any = None, level: float = 0.95, *, target: str = "all", scale: str = "difference"
     ) -> pd.DataFrame:
-        """Cross-fitted AIPW estimates of each arm's mean effect against ``versus``.
+        """Each arm's mean effect against ``versus``, by cross-fitted augmented inverse-propensity weighting.
 
-        ``by`` gives an estimate for each subgroup. It names one or more columns of X, or holds each row's values.
-        ``scale`` may also be ``"ratio"`` or, for a binary outcome, ``"odds"``; ``se`` is then that of the logarithm.
+        Parameters
+        ----------
+        by : gives an estimate for each subgroup. It names one or more columns of X, or holds each row's values.
+        target : whose effect is averaged. ``"all"`` rows; the ``"treated"``, who got that arm; or ``"overlap"``, which
+            weights each row by the harmonic mean of its propensities, and so needs no extrapolation.
+        scale : ``"difference"``, ``"ratio"`` or, for a binary outcome, ``"odds"``. ``se`` is then the logarithm's.
+
+        Returns
+        -------
+        A frame by arm, with ``versus``, ``estimate``, ``se``, ``lower`` and ``upper``.
         """
         self._check_fitted()
         options.between("level", level, 0, 1)
-        arms = self._frame.arms
-        against = arms.baseline if versus is None else arms.code(versus, "versus")
+        options.one_of("target", target, TARGETS)
+        arms, against = self._frame.arms, self._versus(versus)
         link = read_scale(scale, self._result.facts.binary, self._result.averages.estimate)
         if by is None:
-            return link.effects(self._result.averages, arms, against, level)
-        scored = self._scored("average_effects(by=...)")
-        groups = read_subgroups(scored.study, by)
-        self._refuse_own_predictions(scored.study, [column for _, column in groups.items()])
-        return crossed_table(scored, groups, against, link, level)
+            tables = [link.effects(means, arms, against, level) for means in self._means(target)]
+        else:
+            populations = self._populations("average_effects(by=...)", target)
+            groups = read_subgroups(populations[0].study, by)
+            self._refuse_own_predictions(populations[0].study, [column for _, column in groups.items()])
+            tables = [crossed_table(scored, groups, against, link, level) for scored in populations]
+        table = tables[0]
+        for label, own in zip(arms.labels[1:], tables[1:], strict=False):
+            mine = table.index.get_level_values(-1) == label
+            table.loc[mine] = own.loc[mine]
+        return table
+
+    def balance(self, target: str = "all") -> pd.DataFrame:
+        """How far apart the arms are in each covariate, ``before`` and ``after`` the weighting of ``average_effects``.
+
+        Each figure is the largest difference between two arms' means, over the root of the arms' mean variance before
+        weighting. Below 0.1 is usually taken as balanced. A factor has a row for each level, a covariate with gaps a
+        further row for them, and ``adjust`` is included. For ``"treated"``, each arm is compared with the reference.
+        """
+        options.one_of("target", target, TARGETS)
+        rows = self._rows("balance")
+        with lanes.working(self.progress):
+            return balance.table(rows.unchanged(), rows.scores_for(target).weights)
 
     def score(
         self,
@@ -192,8 +239,10 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         with lanes.working():
             effects = self._benefit(self._read(X)[0][study.kept])[:, codes] @ coding(study.n_arms)
             nuisances = fit_nuisances(study, Recipe())
-        residual = nuisances.task().residual(effects / nuisances.scale) * nuisances.scale
-        return -float(np.average(residual**2, weights=study.weights))
+        given = nuisances.base.but(target=nuisances.observed, weights=study.weights)
+        task = replace(nuisances.fitted, base=given).task()
+        residual = task.design._replace(clusters=None).within(task.residual(effects / nuisances.scale), task.weights)
+        return -float(np.average(residual**2, weights=task.weights)) * nuisances.scale**2
 
     @property
     def loss_(self) -> str:
@@ -205,7 +254,9 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
     def propensity_(self) -> pd.DataFrame:
         """Each training row's probability of each arm."""
         training, arms = self._rows("propensity_"), self._frame.arms
-        return pd.DataFrame(training.propensity[:, arms.order], training.study.index, arms.name(np.array(arms.order)))
+        return pd.DataFrame(
+            training.nuisances.propensity[:, arms.order], training.study.index, arms.name(np.array(arms.order))
+        )
 
     @property
     def importances_(self) -> pd.Series:
@@ -239,14 +290,20 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
             column = self._frame.columns[at]
             notes = ["acts mainly through being missing"] * int(through_missing[at] > 0.5) + [remarks.get(column, "")]
             rows.append((self._frame.schema.label(column), shares[at], "; ".join(filter(None, notes))))
-        capped = None if self._training is None else self._training.study.index[self._training.capped]
-        return model_summary(
-            type(self).__name__, self._frame, self._result.facts, self.average_effects(), lines, rows, capped
-        )
+        facts, arms = self._result.facts, self._frame.arms
+        effects = {
+            target: self.average_effects(target=target) for target in TARGETS[: 3 if facts.overlaps_poorly else 1]
+        }
+        if facts.aside:
+            effects["without"] = self._means("without")[0].effects(arms, arms.baseline, 0.95)
+        aside = None if self._training is None else self._training.study.index[self._training.nuisances.aside]
+        return model_summary(type(self).__name__, self._frame, facts, effects, lines, rows, aside)
 
     def _finish(self) -> None:
         self._band()
         self.summary()
+        for target in TARGETS if self._training else ():
+            self._means(target)
 
 
 class NoTrainingRows(ValueError, AttributeError):

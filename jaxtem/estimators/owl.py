@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from ..learners.curves import Curves
 from ..learners.features import Features
+from ..learners.surfaces import Averaged
 from ..recipes.nuisances import Recipe, fit_nuisances
 from ..runtime import lanes, memory
 from ..study import options
@@ -34,7 +35,7 @@ def _gaussian(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
     return np.exp(exponent, out=exponent)
 
 
-def _inputs(encoder: Features | Curves, values: np.ndarray) -> np.ndarray:
+def _inputs(encoder: Features | Curves | Averaged, values: np.ndarray) -> np.ndarray:
     if isinstance(encoder, Features):
         return encoder.transform(values).astype(np.float64)
     return np.hstack([np.zeros((len(values), 1)), *(encoder.component(term, x) for term, x in enumerate(values.T))])
@@ -44,7 +45,7 @@ def _inputs(encoder: Features | Curves, values: np.ndarray) -> np.ndarray:
 class Machine:
     """A Gaussian-kernel SVM whose decision is positive where the second arm has the larger outcome."""
 
-    encoder: Features | Curves
+    encoder: Features | Curves | Averaged
     support: np.ndarray
     dual: np.ndarray
     intercept: float
@@ -71,7 +72,9 @@ def _tuning_splits(rows: np.ndarray, folds: np.ndarray) -> list[tuple[np.ndarray
     return splits
 
 
-def _fit_machine(encoder: Features | Curves, inputs: np.ndarray, advantage: np.ndarray, task: Task) -> Machine:
+def _fit_machine(
+    encoder: Features | Curves | Averaged, inputs: np.ndarray, advantage: np.ndarray, task: Task
+) -> Machine:
     """``advantage`` is each row's evidence for the second arm: its sign is the label and its size the weight.
 
     A large study is dealt into parts whose machines are averaged, so the time grows in proportion to its rows.
@@ -175,7 +178,7 @@ class OutcomeWeightedRule(FittedEstimator):
                 f"features='all' takes at most {MOST_COLUMNS} columns, and X has {columns}. Use 'transformed'."
             )
 
-    def _encode(self, study: Study, recipe: Recipe) -> tuple[np.ndarray, Table, Features | Curves]:
+    def _encode(self, study: Study, recipe: Recipe) -> tuple[np.ndarray, Table, Features | Curves | Averaged]:
         columns = np.arange(study.covariates.shape[1])
         if self.features != "all":
             default = ModifierSelector(
@@ -186,8 +189,7 @@ class OutcomeWeightedRule(FittedEstimator):
         table = study.covariates.table(columns)
         if self.features != "transformed":
             return columns, table, Features.learn(table)
-        curves = selector._result.model
-        return columns, table, Curves(curves.columns, curves.bases, curves.coef)
+        return columns, table, selector._result.model
 
     def _fit_study(self, study: Study, recipe: Recipe) -> Self:
         self._check_size(study)

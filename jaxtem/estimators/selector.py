@@ -9,18 +9,17 @@ import pandas as pd
 from ..blocks.candidates import Candidates
 from ..blocks.path import PathOptions
 from ..kernels.backfit import SOLVERS
-from ..kernels.contrasts import coding
 from ..kernels.penalties import PENALTIES
-from ..learners import additive
-from ..learners.curves import Curves
-from ..learners.smoother import Smoother
-from ..recipes import penalised, selection
-from ..recipes.evidence import p_values_given_the_rest
+from ..learners.additive import averaged_band, averaged_fit
+from ..learners.base import Fit
+from ..learners.surfaces import AveragedBand, code
+from ..recipes import effect, penalised, selection
+from ..recipes.evidence import p_values_given_the_rest, screen_tiles
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.correlates import close_correlates
 from ..reports.heterogeneity import heterogeneity_notes
 from ..reports.result import SelectorResult
-from ..runtime import lanes
+from ..runtime import lanes, stages
 from ..sampling import deal
 from ..study import options
 from ..study.covariates import Table
@@ -28,6 +27,9 @@ from ..study.messages import some
 from ..study.reading import Study
 from ..task import Task
 from .effect import EffectEstimator, Training
+
+# Of more selected covariates than this, the weakest get only a cubic.
+MOST_CURVES = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,12 @@ class _Plan:
         return replace(self, raw=self.df == 1).candidates(study)
 
 
-def _refit(table: Table, task: Task, plan: _Plan) -> Smoother:
-    return additive.effect_smoother(table, np.arange(len(table.levels)), task, linear=plan.df == 1)
+def _refit(columns: np.ndarray, table: Table, task: Task, plan: _Plan) -> Fit:
+    coding, sheet = code(table, labels=False)
+    free = plan.df * (np.isin(columns, plan.keep) | (plan.df == 1))
+    curves = max(int(np.count_nonzero(free)), min(len(columns), MOST_CURVES))
+    fit = stages.run(effect.refit, sheet, task, free, np.ones(len(columns), bool), curves=curves)
+    return averaged_fit(table, coding, sheet, fit)
 
 
 class ModifierSelector(EffectEstimator):
@@ -146,20 +152,9 @@ class ModifierSelector(EffectEstimator):
         task = nuisances.task()
         columns = (found := selection.select(candidates, task, plan.keep, plan.alpha)).columns
         table = nuisances.study.covariates.table(columns)
-        smoother, refit_task = _refit(table, task, plan), task
-        if len(columns):
-            first = smoother.fit(task, additive.UPDATES // 2)
-            nuisances = nuisances.sharpened(task.target - task.residual(first.held_out - first.curves.coef[0]))
-            refit_task = nuisances.task()
-        curves, held_out, _ = smoother.fit(refit_task, additive.UPDATES // 2 if len(columns) else 4, covariance=True)
-
-        varying = (held_out - curves.coef[0]) @ coding(nuisances.study.n_arms).T
-        means = nuisances.means + (varying - (nuisances.propensity * varying).sum(axis=1, keepdims=True)) * bool(
-            len(columns)
-        )
         method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
-        self._keep(nuisances, columns, table, task, curves, means=means, method=method, extra=plan)
-        self._deferred |= {"band": curves, "p_value": found.p_value, "keep": plan.keep, "selection": found}
+        self._keep(nuisances, columns, table, task, _refit(columns, table, task, plan), method=method, extra=plan)
+        self._deferred |= {"p_value": found.p_value, "keep": plan.keep, "selection": found}
         return self
 
     def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
@@ -172,17 +167,24 @@ class ModifierSelector(EffectEstimator):
         curves = penalised.curves(choice, columns, table, task, plan.df)
         method = f"group {self.penalty} at the cross-validated lambda, which does not control false modifiers"
         plan = replace(plan, level=record.table["lambda"][record.chosen].item())
-        self._keep(nuisances, columns, table, task, curves, means=nuisances.means, method=method, extra=plan)
+        self._keep(nuisances, columns, table, task, Fit(curves, np.zeros(0)), method=method, extra=plan)
         self._deferred |= {"path": record, "keep": plan.keep}
         return self
 
-    def _fit_band(self, training: Training) -> Curves:
+    def _fit_band(self, training: Training) -> AveragedBand:
+        """The refit's intervals, widened by the variation that the strongest covariate left out may hold."""
+        task, plan, columns, study = training.task, training.extra, self._frame.columns, training.unchanged()
         # A penalised fit is biased on purpose, so its intervals come from a refit of the same covariates.
-        return (
-            _refit(training.table, training.task, training.extra)
-            .fit(training.task, additive.UPDATES, covariance=True)
-            .curves
-        )
+        fit = training.fit if plan.level is None else _refit(columns, training.table, task, plan)
+        band, left = averaged_band(task, fit), task.after(fit.held_out)
+        if len(columns) == study.covariates.shape[1]:
+            return band
+        scores = screen_tiles(plan.tested(study), left, np.zeros(0, int))
+        missed = np.setdiff1d(strongest := scores.strongest(len(columns) + 1), columns)
+        if not len(missed):
+            return band
+        sheet = code(study.covariates.table(strongest[np.isin(strongest, missed)][:1]), labels=False)[1]
+        return band.allowing(stages.run(effect.omitted_variation, sheet, left, df=plan.df))
 
     def _path(self) -> penalised.PathRecord:
         def trace(training: Training) -> penalised.PathRecord:

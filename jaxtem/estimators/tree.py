@@ -74,12 +74,12 @@ class PolicyTree(FittedEstimator):
         options.whole("depth", self.depth, 1, MOST_DEPTH)
         options.whole("min_leaf", self.min_leaf, 1)
         options.whole("bins", self.bins, 2, MOST_BINS)
-        return Recipe(self.assignment, self.main_effect, "auto", self.cv, self._check_common(), by_arm=True)
+        return Recipe(self.assignment, self.main_effect, "auto", self.cv, self._check_common())
 
     def _fit_study(self, study: Study, recipe: Recipe) -> Self:
         costs = read_cost(self.cost, study.arms)
         nuisances = fit_nuisances(study, recipe)
-        scores, facts = aipw_scores(nuisances, nuisances.means), describe(nuisances, "policy tree", "squared")
+        scores, facts = aipw_scores(nuisances), describe(nuisances, "policy tree", "squared")
         return self._grow(study.covariates, study.arms, scores, costs, study.weights, facts)
 
     @classmethod

@@ -52,7 +52,7 @@ def _evaluation(judged: Judge, choices: Choices, level: float) -> Evaluation:
     best, gain, gain_interval = _gain(judged, choices, level)
     rate, curve, calibration = _rankings(judged, choices, level)
     facts, fits = describe(judged.nuisances, "", "squared"), choices.batches.max() + 1
-    sections = study_sections(arms, judged.maximize, facts, study.index[judged.nuisances.capped])
+    sections = study_sections(arms, judged.maximize, facts, study.index[judged.nuisances.aside])
     if costs := cost_line(judged.costs, arms.labels):
         sections["Costs"] = [*costs, "Every mean and gain below is net of them."]
     return Evaluation(

@@ -113,5 +113,5 @@ def judge(
     for (at, model), benefit in zip(refitted.items(), benefits, strict=True):
         queue = Queue.of(net_worth(benefit, maximize, model.costs), study.arms.baseline, study.weights, folds)
         choices[at] = Choices(type(model.final).__name__, benefit, model.final._benefit_has_units, folds, queue)
-    scores = aipw_scores(nuisances, nuisances.means)
+    scores = aipw_scores(nuisances)
     return Judge(nuisances, scores, maximize, costs, budget), [choices[at] for at in range(len(models))]

@@ -1,4 +1,4 @@
-"""The additive learner: the evidence-tuned smoother, or Li et al.'s robust GAM."""
+"""The additive learner: the averaged learner's curves, or Li et al.'s robust GAM."""
 
 from dataclasses import replace
 
@@ -10,16 +10,17 @@ from ..blocks.search import Search, tamed
 from ..kernels.basis import interact
 from ..kernels.path import Stop
 from ..kernels.penalties import PENALTIES
+from ..runtime import stages
 from ..study import options
 from ..study.covariates import Covariates, Table
 from ..task import Task
 from . import bases
 from .base import Fit, Learner
 from .curves import Curves, row_spans
-from .smoother import Smoother
+from .regression import Regressed, regress, uncertainty_of
+from .sheets import Sheet
+from .surfaces import Averaged, AveragedBand, Coding, Surface, code
 
-# The cost of a fit is cubic in its columns, and little accuracy is gained beyond these.
-BUDGET, UPDATES = 384, 20
 MOST_KNOTS = 20
 SMOOTHNESS_GRID = (1e-3, 1e-2, 1e-1)
 # The GAM's lambdas are far apart, and those past the best take ten times the iterations.
@@ -32,7 +33,7 @@ def few(n_columns: int, n_rows: int) -> bool:
 
 
 def smooth_columns(table: Table, task: Task) -> np.ndarray:
-    """The covariates that get a smooth term."""
+    """The covariates that get a smooth term in the GAM."""
     rows = np.flatnonzero(task.weights)
     if few(len(table.levels), len(rows)):
         return np.arange(len(table.levels))
@@ -44,9 +45,15 @@ def smooth_columns(table: Table, task: Task) -> np.ndarray:
     )
 
 
-def effect_smoother(table: Table, columns: np.ndarray, task: Task, linear: bool = False) -> Smoother:
-    budget = BUDGET * 4 // 3 if task.joint else BUDGET
-    return Smoother(table, columns, task, budget, most=1 if linear else bases.FULL_SIZE)
+def averaged_fit(table: Table, coding: Coding, sheet: Sheet, fit: Regressed) -> Fit:
+    """A pure fit as a model of the table."""
+    surface = Surface(coding, fit.function.whole(), np.arange(len(table.levels)))
+    return Fit(Averaged(surface, means=fit.means), fit.held_out, (sheet, fit))
+
+
+def averaged_band(task: Task, fit: Fit) -> AveragedBand:
+    sheet, regressed = fit.tuned
+    return AveragedBand(fit.model, stages.run(uncertainty_of, sheet, task, regressed))
 
 
 class Additive(Learner):
@@ -54,7 +61,7 @@ class Additive(Learner):
 
     Parameters
     ----------
-    penalty : ``"evidence"`` gives each covariate smoothness penalties of its own. ``"scad"`` is Li et al.'s robust
+    penalty : ``"evidence"`` averages over each curve's shapes and sizes. ``"scad"`` is Li et al.'s robust
         GAM, B-splines under the smoothness-sparsity penalty; ``"mcp"`` and ``"lasso"`` are its variants.
     knots, degree : the GAM's B-splines. By default there are ``sqrt(n) / 2`` knots, and at most 20.
     smoothness, sparsity : the GAM's penalties, on an outcome of unit variance. None cross-validates them.
@@ -85,16 +92,15 @@ class Additive(Learner):
             raise ValueError("knots, degree, smoothness and sparsity belong to the GAM. Add penalty='scad'.")
 
     def fit(self, table: Table, task: Task) -> Fit:
-        columns = smooth_columns(table, task)
-        if self.penalty == "evidence":
-            curves, held_out, _ = effect_smoother(table, columns, task).fit(task, UPDATES, covariance=True)
-        else:
-            curves, held_out = self._fit_gam(table, columns, task), np.zeros(0)
-        return Fit(curves.without_first_multiplier(), np.zeros(0)) if task.joint else Fit(curves, held_out)
+        if self.penalty != "evidence":
+            curves = self._fit_gam(table, smooth_columns(table, task), task)
+            return Fit(curves.without_first_multiplier() if task.joint else curves, np.zeros(0))
+        coding, sheet = code(table)
+        return averaged_fit(table, coding, sheet, stages.run(regress, sheet, task, additive=True))
 
-    def band(self, table: Table, task: Task, fit: Fit) -> Curves:
-        # A sparse fit has no honest covariance, so the GAM borrows the smoother's.
-        return fit.model if self.penalty == "evidence" else Additive().fit(table, task).model
+    def band(self, table: Table, task: Task, fit: Fit) -> AveragedBand:
+        # A sparse fit has no honest covariance, so the GAM borrows the averaged learner's.
+        return averaged_band(task, fit if self.penalty == "evidence" else Additive().fit(table, task))
 
     def _fit_gam(self, table: Table, columns: np.ndarray, task: Task) -> Curves:
         knots = min(round(np.sqrt(len(task.target)) / 2), MOST_KNOTS) if self.knots is None else self.knots

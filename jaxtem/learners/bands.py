@@ -8,9 +8,10 @@ from scipy.special import stdtrit
 
 from ..study.covariates import Table
 from ..task import Task
-from .additive import Additive
+from .additive import Additive, averaged_band
 from .base import Fit, Model
 from .curves import Curves
+from .surfaces import AveragedBand
 
 
 def moments(models: list, values: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +30,7 @@ class Resampled:
 
     model: Model
     resamples: list
-    bias: Curves
+    bias: AveragedBand | Curves
 
     def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = moments(self.resamples, values, direction)
@@ -47,4 +48,5 @@ def resampled(table: Table, task: Task, fit: Fit, resamples: list) -> Resampled:
         unseen = (task.bootstrap_weights(len(resamples)) == 0) + 1e-9
         held_out = sum(out[:, None] * model.predict(table.values) for out, model in zip(unseen, resamples, strict=True))
         held_out = held_out / unseen.sum(axis=0)[:, None]
-    return Resampled(fit.model, resamples, Additive().fit(table, task.after(held_out)).model)
+    left = task.after(held_out)
+    return Resampled(fit.model, resamples, averaged_band(left, Additive().fit(table, left)))

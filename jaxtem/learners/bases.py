@@ -14,8 +14,7 @@ GRID = 256
 KNEE = 4.0
 # How far past the training range, in standard deviations, a smooth curve continues before it turns flat.
 MARGIN = 0.5
-MOST_SMOOTH, MOST_ROUGH = 12, 20
-FULL_SIZE = 1 + MOST_SMOOTH + MOST_ROUGH
+FEW_VALUES = 6
 
 
 def _compress(z: np.ndarray, knee: float) -> np.ndarray:
@@ -111,11 +110,11 @@ def _whitened(correlation: Callable, grid: np.ndarray, knots: np.ndarray, size: 
 
 def is_curved(x: np.ndarray, levels: int) -> bool:
     """Whether a covariate has enough distinct numbers to take many columns."""
-    return not levels and len(np.unique(x[:: 1 + len(x) // 2000])) > 6
+    return not levels and len(np.unique(x[:: 1 + len(x) // 2000])) > FEW_VALUES
 
 
-def smooth_basis(x: np.ndarray, levels: int, weights: np.ndarray, size: int) -> Basis:
-    """About ``size`` columns in three blocks: a line, a smooth process and a rough one."""
+def _plain_basis(x: np.ndarray, levels: int, weights: np.ndarray) -> Basis:
+    """For a factor, or a number with a few values: indicators, or a line and a rough process on those values."""
     if levels:
         return _indicators(levels, 0, levels if levels > 2 else levels - 1).centred(x, weights)
     observed = x[~np.isnan(x)]
@@ -124,22 +123,15 @@ def smooth_basis(x: np.ndarray, levels: int, weights: np.ndarray, size: int) -> 
     empty, grid, sample = _grid(observed, MARGIN)
     distinct = np.unique(sample)
     blocks = [grid[:, None]] if np.ptp(observed) else []
-    n_smooth = min(MOST_SMOOTH, (2 * size) // 3) if len(distinct) > 6 else 0
-    n_rough = min(MOST_ROUGH, size - 1 - n_smooth) if len(distinct) > 6 else 6
-    if n_smooth:
-        knots = np.linspace(grid[0] - MARGIN, grid[-1] + MARGIN, 16)
-        blocks.append(_whitened(lambda d: np.exp(-(d**2) / 2), grid, knots, n_smooth))
-    if len(distinct) > 2 and n_rough > 2:
-        knots = sample[np.linspace(0, len(sample) - 1, n_rough).round().astype(int)]
-        knots = distinct if len(distinct) <= n_rough else np.unique(knots)
-        blocks.append(_whitened(lambda d: np.exp(-np.abs(d) / 4), grid, knots, n_rough))
+    if 2 < len(distinct) <= FEW_VALUES:
+        blocks.append(_whitened(lambda d: np.exp(-np.abs(d) / 4), grid, distinct, FEW_VALUES))
     return _filled(empty, blocks, x, weights)
 
 
 def bspline_basis(x: np.ndarray, levels: int, weights: np.ndarray, knots: int, degree: int) -> Basis:
     """B-splines with ``knots`` interior knots at quantiles, as the first block; a line for two values."""
     if not is_curved(x, levels):
-        return smooth_basis(x, levels, weights, 1)
+        return _plain_basis(x, levels, weights)
     empty, grid, sample = _grid(x[~np.isnan(x)], 0.0)
     # SCAD leaves a large block unpenalised, and a spline would then chase one outlier in a thin tail. So the
     # splines stop short of the tails, which follow a line.

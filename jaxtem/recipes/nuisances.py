@@ -1,34 +1,36 @@
-"""Everything that is settled before an effect is fitted: scale, folds, propensities, outcome models and loss."""
+"""A study's nuisances on the host: folds, the user's own models, one call of ``adjust``, and what the user is told."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..blocks.candidates import Candidates
-from ..kernels import contrasts, losses
-from ..learners.foreign import offers
-from ..sampling import deal, generator, group_means
+from ..kernels import losses
+from ..learners.features import Features
+from ..learners.foreign import fit_copy, offers
+from ..learners.surfaces import Coding, Surface, code
+from ..runtime import stages
+from ..sampling import deal, generator
 from ..study import options
 from ..study.covariates import Table
+from ..study.messages import some, warn
 from ..study.reading import Study
 from ..task import Task
-from . import outcome, outliers, propensity
-from .survey import NONE, Survey, survey
+from . import balancing, outliers, propensity
+from .adjustment import Adjustment, Given, Settings, adjust, base_task, settled
+from .survey import NONE, Survey, outcome_target, survey
 
-# Li et al.'s methods: the power of the propensity, whether the outcome models are removed from y, and whether
-# the weights are tapered under a robust loss.
-METHODS = {
-    "mcm": (1, False, True),
-    "mcm-ea": (1, True, False),
-    "a": (0, False, False),
-    "r": (0, True, False),
-    "ipw": (2, False, True),
-    "aipw": (2, True, True),
-}
-# Models for each arm see every covariate of a table this narrow, so that trees can find pure interactions.
-WHOLE_TABLE = 128
+# Beyond this many rows the models are fitted to a sample, which grows as the root of the rows. Their errors enter
+# an average as a product, so that keeps them below its standard error.
+ALL_ROWS = 2**14
+# Units of up to this many rows are sampled whole.
+SMALL_UNIT = 32
+# Arms are separated when held-out propensities make this share of the mistakes that the arms' shares would make.
+SEPARATED = 0.12
 
 shared: ContextVar["dict[Recipe, Nuisances] | None"] = ContextVar("shared", default=None)
 """Set while several models are fitted to the very same data, so that they fit each recipe once."""
@@ -36,14 +38,13 @@ shared: ContextVar["dict[Recipe, Nuisances] | None"] = ContextVar("shared", defa
 
 @dataclass(frozen=True)
 class Recipe:
-    """The options that both estimators share."""
+    """The options that all estimators share."""
 
     assignment: Any = "auto"
     main_effect: Any = "auto"
     loss: str = "auto"
     cv: int = 5
     seed: int = 0
-    by_arm: bool = False
 
     def __post_init__(self) -> None:
         if not offers(self.assignment, "predict_proba"):
@@ -59,107 +60,149 @@ class Nuisances:
     """Outcomes here are standardised: multiply by ``scale`` for the user's units."""
 
     study: Study
-    base: Task
+    fitted: Adjustment
     centre: float
     scale: float
-    capped: np.ndarray
-    propensity: np.ndarray
+    aside: np.ndarray
+    """The rows whose isolated outcomes the curves leave out."""
     assignment: str
-    clipped: int
-    outcome: outcome.Outcome
-    baseline: np.ndarray
-    """Each row's stratum level, which ``outcome.means`` leaves out."""
+    """A phrase for where the propensities came from."""
+    coding: Coding
     columns: np.ndarray
-    """The columns of X that the outcome models read."""
+    """The columns of X that the models read."""
+
+    @property
+    def base(self) -> Task:
+        return self.fitted.base
+
+    @property
+    def observed(self) -> np.ndarray:
+        """The standardised outcome, as given."""
+        return (self.study.y - self.centre) / self.scale
 
     @property
     def means(self) -> np.ndarray:
         """(row, arm) out-of-fold expected outcomes."""
-        means = self.outcome.means + self.baseline[:, None]
-        if self.study.strata is None:
-            return means
-        residual = self.base.target - means[np.arange(len(means)), self.study.arm]
-        residual = losses.score(residual, 2 * self.base.judging_cutoff(residual))
-        return means + group_means(residual[:, None], self.base.weights, self.study.strata)
+        return self.fitted.means
+
+    @cached_property
+    def propensity(self) -> np.ndarray:
+        return self.fitted.propensity
+
+    @property
+    def lacking(self) -> np.ndarray:
+        """(row, arm): whether rows like this one all but never have that arm."""
+        return (self.fitted.chances < self.propensity * (1 - 1e-6)) | (self.propensity == 0)
 
     def task(self, method: str = "r", taper: bool = True) -> Task:
-        power, removes_models, tapered = METHODS[method]
-        weights, multipliers, mix = contrasts.method_terms(self.study.arm, self.propensity, power)
-        if removes_models:
-            target = self.base.target - (mix * self.means).sum(axis=1)
-        else:
-            target = self.base.target - self.baseline
-            target = target - self.base.but(target=target).constant()
-        if taper and tapered and self.base.loss != "squared":
-            # Under a bounded score, one rare assignment outvotes all its neighbours. Tapering by a function
-            # of x alone stops that, and leaves the effect at each x as it was.
-            ratios = np.where(self.propensity > 0, self.propensity / self.study.shares, 1)
-            weights = weights * ratios.min(axis=1) ** power
-        weights = weights * self.base.weights
-        return self.base.but(target=target, multipliers=multipliers, weights=weights / weights.mean())
+        return self.fitted.task(method, taper)
 
-    def joint_task(self) -> Task:
-        """Q-learning: the main effect and the effect in one model, on contrasts that need no propensity."""
-        task = self.task("a")
-        if self.study.adjust is not None:
-            # The joint model sees X alone, so the outcome models must take out what the other covariates explain.
-            task = self.task("r")
-        else:
-            task = task.but(multipliers=contrasts.coding(self.study.n_arms)[self.study.arm])
-        return task.but(multipliers=np.hstack([self.base.multipliers, task.multipliers]), joint=True)
+    def outcome_model(self, columns: np.ndarray) -> Surface:
+        """Each arm's standardised outcome, from a table of these columns of X. Other covariates count as average."""
+        assert self.fitted.function is not None
+        reads = np.full(len(self.coding.origin), -1)
+        reads[: len(self.columns)] = pd.Index(columns).get_indexer(self.columns)
+        return Surface(self.coding, self.fitted.function, reads)
 
-    def sharpened(self, explained: np.ndarray) -> "Nuisances":
-        """With the pooled main effect refitted, now that the effect's variation is no longer noise to it."""
-        if self.outcome.refit is None:
-            return self
-        return replace(self, outcome=self.outcome._replace(means=self.outcome.refit(explained)))
+    def scores(self, target: str = "all", *, isolated: bool = True) -> balancing.Scores:
+        """In the user's units. Without the ``isolated`` outcomes, those rows count as the models predict them."""
+        y = self.observed
+        if not isolated:
+            y[self.aside] = (self.fitted.outcomes + self.fitted.levels[:, None])[self.aside, self.study.arm[self.aside]]
+        found = balancing.scores(self.fitted, y, target)
+        return found._replace(
+            scores=self.centre + self.scale * found.scores, extrapolation=self.scale**2 * found.extrapolation
+        )
 
 
 def make_folds(study: Study, cv: int, seed: int, purpose: str = "folds") -> np.ndarray:
-    """Folds stratified by arm and stratum, fewer than ``cv`` if an arm has fewer rows or clusters."""
-    if study.clusters is None:
+    """Folds of whole units, even in arms and strata, and fewer than ``cv`` if an arm has fewer units."""
+    rng, units = generator(seed, purpose), study.design.units
+    if units is None:
         classes = study.arm if study.strata is None else study.arm * (study.strata.max() + 1) + study.strata
-        return deal(classes, None, min(cv, np.bincount(study.arm).min()), generator(seed, purpose))
-    present = np.zeros((study.clusters.max() + 1, study.n_arms), bool)
-    present[study.clusters, study.arm] = True
-    # A cluster is dealt with the rarest arm that it holds, so that no training set lacks that arm.
+        return deal(classes, None, min(cv, np.bincount(study.arm).min()), rng)
+    present = units.totals(study.received) > 0
+    # A unit is dealt with the rarest arm that it holds, so that no training set lacks that arm.
     rarest = np.where(present, present.sum(axis=0), np.inf).argmin(axis=1)
-    return deal(rarest[study.clusters], study.clusters, min(cv, present.sum(axis=0).min()), generator(seed, purpose))
+    return deal(rarest[units.code], units.code, max(min(cv, present.sum(axis=0).min()), 2), rng)
 
 
-def _assign(study: Study, recipe: Recipe, task: Task, shares: np.ndarray, seen: Survey) -> tuple[np.ndarray, str]:
-    """The propensities, and a phrase for where they came from."""
+def _sample(study: Study, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rare arms are kept whole where the sample has room for them."""
+    rows, units = len(study.y), study.design.units
+    if rows <= ALL_ROWS:
+        return None
+    counts, size = np.bincount(study.arm), np.sqrt(rows * ALL_ROWS)
+    chance, rng = (
+        np.maximum(size / rows, size / study.n_arms / 2 / counts).clip(max=1)[study.arm],
+        generator(seed, "rows"),
+    )
+    draws = (
+        rng.random(rows) if units is None or units.size.max() > SMALL_UNIT else rng.random(len(units.size))[units.code]
+    )
+    taken = np.flatnonzero(draws < chance)
+    return taken, 1 / chance[taken] * len(taken) / rows
+
+
+def _from_classifier(classifier: Any, study: Study, table: Table, task: Task) -> np.ndarray:
+    features, fitted = Features.learn(table).transform(table.values), np.zeros((len(study.y), study.n_arms))
+    shares = propensity.arm_shares(study.received, study.weights, study.design)
+    features = features if study.strata is None else np.hstack([features, shares[:, 1:]])
+    for fold in range(task.n_folds):
+        test = task.folds == fold
+        model = fit_copy(classifier, features[~test], study.arm[~test], study.weights[~test], task.seed)
+        fitted[np.ix_(test, model.classes_)] = model.predict_proba(features[test])
+    fitted = fitted.clip(min=1e-9) * (shares > 0)
+    return fitted / fitted.sum(axis=1, keepdims=True)
+
+
+def _from_regressor(regressor: Any, study: Study, table: Table, task: Task) -> np.ndarray:
+    features, means = Features.learn(table).transform(table.values), np.empty((len(study.y), study.n_arms))
+    for fold, arm in np.ndindex(task.n_folds, study.n_arms):
+        test = task.folds == fold
+        train = ~test & (study.arm == arm) & (task.weights > 0)
+        model = fit_copy(regressor, features[train], task.target[train], task.weights[train], task.seed)
+        means[test, arm] = np.ravel(model.predict(features[test]))
+    return means
+
+
+def _check_overlap(nuisances: Nuisances, seen: Survey) -> None:
+    study, fitted = nuisances.study, nuisances.fitted
+    if study.strata_labels is not None and study.propensity is None and (fitted.shares == 0).any():
+        lacking = np.unique(study.strata[(fitted.shares == 0).any(axis=1)])  # type: ignore[index]
+        warn(
+            f"{len(lacking)} of {len(study.strata_labels)} strata lack an arm ({some(study.strata_labels[lacking])}). "
+            "Comparisons with that arm there rest on the outcome model alone.",
+        )
+    mistakes, guesses = (np.count_nonzero(each.argmax(axis=1) != study.arm) for each in (fitted.chances, fitted.shares))
+    if fitted.settings.estimates_arm and guesses >= 25 and mistakes < SEPARATED * guesses:
+        names = [name for name, chance in zip(seen.names, fitted.presence[2], strict=False) if chance > 0.5]
+        raise ValueError(
+            f"The arms do not overlap at all: the columns {some(names or seen.names)} together separate them. "
+            "Drop any that follow from the treatment; otherwise these arms cannot be compared."
+        )
+    if count := np.count_nonzero((nuisances.lacking & (fitted.shares > 0)).any(axis=1)):
+        warn(
+            f"In {count} of {len(study.y)} rows the propensities were clipped to at least "
+            f"{some(np.unique(fitted.floor[nuisances.lacking.any(axis=0)].round(4)))}. Effects for such rows rest "
+            "mostly on the outcome model. See average_effects(target='overlap')."
+        )
+
+
+def _describe_assignment(study: Study, recipe: Recipe) -> str:
     if study.propensity is not None:
-        return study.propensity, "known propensities"
-    by_shares = shares, "the arms' shares" + ("" if study.strata is None else " in each stratum")
+        return "known propensities"
     if recipe.assignment == "randomized":
-        return by_shares
-    names = [seen.names[column] for column in seen.for_arm]
-    propensity.refuse_separation(study, seen.table.select(seen.for_arm), names)
-    if recipe.assignment != "auto":
-        fitted = propensity.from_classifier(recipe.assignment, study, seen.table, task, shares)
-        return fitted, f"propensities cross-fitted by {type(recipe.assignment).__name__}"
-    fitted = propensity.estimate(study, seen.table, np.sort(seen.for_arm), task, shares) if names else shares
-    if np.array_equal(fitted, shares):
-        return shares, f"{by_shares[1]}, since no covariate predicts the arm"
-    propensity.refuse_no_overlap(study, fitted, shares, names)
-    return fitted, "cross-fitted propensities"
-
-
-def _stratum_levels(study: Study, task: Task, shares: np.ndarray) -> np.ndarray:
-    """Each stratum's mean outcome, net of its mix of arms."""
-    if study.strata is None:
-        return np.zeros(len(task.target))
-    effects = task.but(multipliers=(study.received - shares)[:, 1:]).constant()
-    return group_means((task.target - study.received[:, 1:] @ effects)[:, None], task.weights, study.strata)[:, 0]
+        return "the arms' shares" + ("" if study.strata is None else " in each stratum")
+    own = recipe.assignment == "auto"
+    return "cross-fitted propensities" if own else f"propensities cross-fitted by {type(recipe.assignment).__name__}"
 
 
 def fit_nuisances(
     study: Study, recipe: Recipe, candidates: Candidates | None = None, keep: np.ndarray = NONE
 ) -> Nuisances:
     """``candidates`` are rank splines of X that the caller has anyway; ``keep`` are columns that no search drops."""
-    # A pooled main effect is not shared, because its later refit starts from wherever the last one ended.
-    if (known := shared.get()) is None or not recipe.by_arm:
+    if (known := shared.get()) is None or len(keep):
         return _fit(study, recipe, candidates, keep)
     if recipe not in known:
         known[recipe] = _fit(study, recipe, candidates, keep)
@@ -167,42 +210,46 @@ def fit_nuisances(
 
 
 def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.ndarray) -> Nuisances:
-    y, capped = (study.y, np.zeros(0, int)) if recipe.loss == "squared" else outliers.cap_gross_errors(study.y)
-    centre = float(np.median(y))
-    scale = float(np.std(y - centre))
-    folds = make_folds(study, recipe.cv, recipe.seed)
-    base = Task(
-        (y - centre) / scale,
-        np.ones((len(y), 1)),
-        study.weights,
-        "squared",
-        folds,
-        int(folds.max()) + 1,
-        study.design,
-        recipe.seed,
+    y, by_design = study.y, study.propensity is not None or recipe.assignment == "randomized"
+    standard, folds = outliers.standardise(y, recipe.loss != "squared"), make_folds(study, recipe.cv, recipe.seed)
+    base = base_task(
+        y, standard, study.weights, folds=folds, n_folds=int(folds.max()) + 1, design=study.design, seed=recipe.seed
     )
-    shares = propensity.arm_shares(study)
-    baseline = _stratum_levels(study, base, shares)
-    within = base.but(target=base.target - baseline)
+    shares = propensity.arm_shares(study.received, study.weights, study.design)
+    design = shares if study.propensity is None else study.propensity
+    varies_outside = bool(np.ptp(design, axis=0).max() > 1e-9) or (study.adjust is not None and not by_design)
 
-    asks_arm = study.propensity is None and recipe.assignment != "randomized"
-    seen = Survey(Table(np.zeros((len(y), 0)), NONE))
-    if asks_arm or recipe.main_effect is not None:
-        widest = WHOLE_TABLE if recipe.by_arm else 0
-        seen = survey(study, within.target, shares, asks_arm=asks_arm, widest=widest, keep=keep, candidates=candidates)
-    chances, assignment = _assign(study, recipe, base, shares, seen)
-    chances, clipped = (chances, 0) if chances is shares else propensity.clip(study, chances, shares)
-
-    def choose(residual: np.ndarray) -> str:
-        if recipe.loss != "auto":
-            return recipe.loss
-        return outliers.choose_loss(y, residual, study.arm, (study.received - chances)[:, 1:] * study.weights[:, None])
-
-    if recipe.main_effect is None:
-        fitted = outcome.by_arm_means(study, within, choose)
-    elif recipe.main_effect == "auto":
-        fitted = (outcome.by_arm if recipe.by_arm else outcome.pooled)(study, seen.table, within, choose)
-    else:
-        fitted = outcome.foreign(recipe.main_effect, study, seen.table, within, choose)
-    base = base.but(loss=fitted.loss)
-    return Nuisances(study, base, centre, scale, capped, chances, assignment, clipped, fitted, baseline, seen.columns)
+    targets = [outcome_target(study, base.target)] if recipe.main_effect is not None else []
+    if varies_outside or not by_design:
+        targets.append(design[:, 1:] if by_design else (study.received - shares)[:, 1:])
+    seen = survey(study, targets, keep, candidates)
+    coding, sheet = code(seen.table)
+    chances, means = study.propensity, None
+    if not by_design and recipe.assignment != "auto":
+        chances = _from_classifier(recipe.assignment, study, seen.table.select(np.arange(len(seen.names))), base)
+    if recipe.main_effect not in ("auto", None):
+        means = _from_regressor(recipe.main_effect, study, seen.table, base)
+    settings = Settings(
+        n_arms=study.n_arms,
+        modifiers=len(seen.columns),
+        loss=recipe.loss,
+        binary=bool(((y == y.min()) | (y == y.max())).all()),
+        estimates_arm=not by_design and chances is None,
+        estimates_outcome=recipe.main_effect == "auto",
+        by_design=by_design,
+        varies_outside=varies_outside,
+        stratum_column=seen.has_stratum,
+    )
+    given = Given(chances, means, _sample(study, recipe.seed))
+    fitted = settled(stages.run(adjust, sheet, base, study.arm, study.weights, given, settings=settings))
+    aside, assignment = np.flatnonzero(standard.aside), _describe_assignment(study, recipe)
+    nuisances = Nuisances(
+        study, fitted, float(standard.centre), float(standard.scale), aside, assignment, coding, seen.columns
+    )
+    _check_overlap(nuisances, seen)
+    if len(aside):
+        warn(
+            f"y is far from all its other values in row{'s' * (len(aside) > 1)} {some(study.index[aside])}: "
+            f"{some(y[aside])}. Check the data. Individual effects leave such rows out, while averages include them."
+        )
+    return nuisances

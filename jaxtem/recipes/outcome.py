@@ -1,136 +1,130 @@
-"""Cross-fitted models of the outcome under each arm."""
+"""The expected outcome under each arm, as a pure function.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+The main effect and the treatment contrasts are fitted together, so that a small arm borrows from a large one.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from ..kernels import losses
-from ..learners.additive import smooth_columns
-from ..learners.features import Features
-from ..learners.foreign import fit_copy
-from ..learners.format1 import ArmModels
-from ..learners.smoother import Smoothed, Smoother
-from ..runtime import lanes
-from ..study.covariates import Table
-from ..study.reading import Study
+from ..kernels import losses, uncertainty
+from ..kernels.arrays import Array, namespace, repeat, single, until_done
+from ..kernels.contrasts import coding
+from ..kernels.design import Blocks, Design
+from ..kernels.likelihoods import Choice, Regression
+from ..learners import averaged
+from ..learners.averaged import Fitted, Outlined
+from ..learners.regression import JOINT
+from ..learners.sheets import Function
 from ..task import Task
-from .interactions import boost
+from . import outliers
 
-PILOT_UPDATES, ROBUST_UPDATES = 10, 12
-# The index is refitted when the link leaves no more than this share of the held-out loss.
-LINK_GAIN, LINK_STEPS = 0.95, 4
-# The pooled main effect only removes noise, and from this many rows its own error adds about a thousandth to that.
-MOST_POOLED_ROWS = 100_000
-
-LossChooser = Callable[[np.ndarray], str]
+# The model is fitted again if its residuals change the clusters' design effect by this factor.
+DESIGN_CHANGE = 1.5
+LEVEL_STEPS = 8
 
 
 class Outcome(NamedTuple):
-    means: np.ndarray
-    """(row, arm), out of fold."""
-    loss: str
-    models: ArmModels | None = None
-    refit: Callable[[np.ndarray], np.ndarray] | None = None
-    """New means, given the part of the outcome that the effect's variation explains."""
+    function: Function
+    """An index for each arm."""
+    robust: Bool[Array, ""]
+    presence: Float[Array, "part covariate"]
+    directions: Float[Array, "direction column"]
+    """The functions that matter most to the main effect, and then as many as ``varying`` that matter to the effect."""
+    informed: Float[Array, "direction"]
+    varying: Bool[Array, "direction"]
 
 
-def _own(means: np.ndarray, study: Study) -> np.ndarray:
-    return means[np.arange(len(means)), study.arm]
+def _summary(fitted: Fitted, function: Function, robust: Array, count: int) -> Outcome:
+    xp = namespace(function)
+    main, effect = (uncertainty.leading(fitted.state, *each) for each in [(0, count), (-1, count // 3)])
+    directions, informed = (xp.concatenate(pair) for pair in zip(main[:2], effect[:2], strict=True))
+    varying = xp.arange(len(informed)) >= len(main.informed)
+    return Outcome(function, xp.asarray(robust), averaged.presence(fitted), directions, informed, varying)
 
 
-def _robust(task: Task, loss: str) -> Task:
-    return task.but(loss="squared" if loss == "squared" else "huber")
+def _loadings(task: Task, arm: Int[Array, "row"], n_arms: int) -> Float[Array, "output arm"]:
+    xp, basis = namespace(task, arm), single(coding(n_arms))
+    shares = single(task.weights @ (arm[:, None] == np.arange(n_arms)) / task.weights.sum())
+    centred = basis - shares @ basis
+    return xp.concatenate([xp.ones((1, n_arms), np.float32), averaged.whitening(centred, shares) @ centred.T])
 
 
-def by_arm_means(study: Study, task: Task, choose: LossChooser) -> Outcome:
-    """No model of the covariates."""
-    means = np.bincount(study.arm, task.weights * task.target) / np.bincount(study.arm, task.weights)
-    return Outcome(np.tile(means, (len(study.arm), 1)), choose(task.target - means[study.arm]))
+def fit_risk(outlined: Outlined, task: Task, arm: Array, n_arms: int, count: int) -> Outcome:
+    """For an outcome with two values, on the logit scale."""
+    xp, target, loadings = namespace(task, arm), single(task.target), _loadings(task, arm, n_arms)
+    low, span = target.min(), target.max() - target.min()
+    event, weights = single(target > low)[None], averaged.lane_weights(task.weights, task.folds, task.n_folds)
+    # Half an event and half a survivor are added, so that an arm without events has a finite logit.
+    received = single(arm[:, None] == np.arange(n_arms))
+    start = (event[0] * weights[0] @ received + 0.5) / (weights[0] @ received + 1)
+    logits = xp.log(start / (1 - start))
+    likelihood = Choice(
+        event, loadings[:, None, arm], logits[None, arm], weights, (1, n_arms - 1), task.design.clusters
+    )
+    fitted = averaged.learn(outlined, likelihood, JOINT)
+    function = averaged.function_of(fitted, loadings)
+    coef = function.coef + logits[:, None, None] * (np.arange(function.coef.shape[2]) == 0)
+    return _summary(fitted, function._replace(coef=coef, low=low, span=span), False, count)
 
 
-def foreign(regressor: Any, study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
-    features = Features.learn(table).transform(table.values)
-    means = np.empty((len(features), study.n_arms))
-    for fold, code in np.ndindex(task.n_folds, study.n_arms):
-        test = task.folds == fold
-        train = ~test & (study.arm == code)
-        model = fit_copy(regressor, features[train], task.target[train], task.weights[train], task.seed)
-        means[test, code] = np.ravel(model.predict(features[test]))
-    return Outcome(means, choose(task.target - _own(means, study)))
+def fit_mean(outlined: Outlined, task: Task, arm: Array, n_arms: int, count: int, loss: str) -> Outcome:
+    """Under ``"auto"`` a fit by squared loss is judged, and a robust fit that follows is judged again."""
+    xp, target, loadings = namespace(task, arm), single(task.target), _loadings(task, arm, n_arms)
+    weights, multipliers = averaged.lane_weights(task.weights, task.folds, task.n_folds), loadings[:, arm]
+    may_resist = ~outliers.has_point_mass(target) if loss == "auto" else None
+    size = 1.0 if task.design.clusters is None else single(task.design.clusters.size[task.design.clusters.code]).mean()
+
+    def own(means: Float[Array, "arm row"]) -> Array:
+        return xp.take_along_axis(means, arm[None], axis=0)[0]
+
+    def attempt(state: tuple) -> tuple:
+        done, robust, correlation = state
+        threshold = single(xp.where(robust, losses.LOSSES["huber"].newton_threshold, np.inf))
+        design = task.design._replace(correlation=correlation)
+        likelihood = Regression(target, multipliers, weights, threshold, design, (1, n_arms - 1))
+        fitted = averaged.learn(outlined, likelihood, JOINT)
+        anchor, fitted = averaged.average_of(fitted), averaged.bend(fitted, likelihood, task.folds)
+        function = averaged.function_of(fitted, loadings, anchor)
+        wanted, renewed = robust, correlation
+        if may_resist is not None:
+            errors = design.within(target - own(function.at(fitted.columns)), weights[0]) * (weights[0] > 0)
+            wanted = may_resist & outliers.favours_huber(errors, arm, (multipliers[1:] * weights[0]).T)
+            wanted = xp.where(done == 0, wanted, wanted & robust)
+        if design.clusters is not None:
+            means = own(function.held_out(fitted.columns, task.folds))
+            renewed = single(correlated(task, target - means, robust).correlation)
+        ratio = (1 + (size - 1) * renewed) / (1 - renewed) / ((1 + (size - 1) * correlation) / (1 - correlation))
+        settled = (wanted == robust) & ((done > 0) | (abs(xp.log(ratio)) < np.log(DESIGN_CHANGE)))
+        return settled, (done + 1, wanted, renewed), _summary(fitted, function, robust, count)
+
+    crude = target - Blocks(arm, np.zeros(n_arms)).means(target, weights[0])
+    robust = xp.asarray(loss not in ("auto", "squared"))
+    return until_done(attempt, (xp.zeros((), np.int32), robust, single(correlated(task, crude, robust).correlation)))
 
 
-def pooled(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
-    """One main effect for all arms, which differ by constants. It is blind to modifiers, as their tests require."""
-    task = task.thinned(MOST_POOLED_ROWS)
-    smoother = Smoother(table, smooth_columns(table, task), task, 128, most=20, controls=study.received[:, 1:])
-
-    def additive(task: Task, updates: int) -> np.ndarray:
-        fit = smoother.fit(task, updates)
-        return fit.held_out + np.append(0, fit.controls)
-
-    means = additive(task, PILOT_UPDATES)
-    loss = choose(task.target - _own(means, study))
-    if (task := _robust(task, loss)).loss != "squared":
-        means = additive(task, ROBUST_UPDATES)
-    extended = table.beside(Table(means[:, :1], np.zeros(1, int)))
-    boosted = boost(extended, task.after(_own(means, study)[:, None]))
-    extra = boosted.held_out if boosted else np.zeros((len(means), 1))
-
-    def refit(explained: np.ndarray) -> np.ndarray:
-        return additive(task.but(target=task.target - explained - extra[:, 0]), 4) + extra
-
-    return Outcome(means + extra, loss, refit=refit)
+def _cutoff(residual: Array, weights: Array, robust: Array) -> Array:
+    """Twice Huber's threshold: it tames outliers and leaves the bulk of the residuals as they are."""
+    return namespace(residual, robust).where(robust, 2 * losses.robust_scale(residual, weights, 17 * robust), np.inf)
 
 
-def _link(fit: Smoothed, task: Task) -> Smoothed:
-    """A curve of the out-of-fold index, fitted to what that index leaves."""
-    task, one = task.after(fit.held_out), np.zeros(1, int)
-    return Smoother(Table(fit.held_out, one), one, task, 128, most=13).fit(task, PILOT_UPDATES)
+def correlated(task: Task, residual: Float[Array, "row"], robust: Array) -> Design:
+    """The task's design, with the intraclass correlation of these residuals."""
+    if task.design.clusters is None:
+        return task.design
+    residual = residual - levels(task, residual, robust)
+    return task.design.correlated_as(losses.score(residual, _cutoff(residual, task.weights, robust)), task.weights)
 
 
-def _single_index(smoother: Smoother, table: Table, task: Task) -> tuple[Smoothed, Smoothed]:
-    """An additive index and a link. Where the link matters, as for a multiplicative outcome, Gauss-Newton steps
-    refit the index through it for as long as the held-out loss falls."""
-    fit = smoother.fit(task, ROBUST_UPDATES)
-    link = _link(fit, task)
-    if task.held_out_losses([fit.held_out + link.held_out, fit.held_out])[0] > LINK_GAIN:
-        return fit, link
-    for _ in range(LINK_STEPS):
-        index = fit.curves.predict(table.values)
-        step = 0.1 * index.std() + 1e-9
-        slope = (1 + (link.curves.predict(index + step) - link.curves.predict(index - step)) / (2 * step)).clip(
-            min=0.1
-        )[:, 0]
-        residual = task.residual(index + link.curves.predict(index))
-        weights = task.weights * slope**2 * losses.reweight(residual, task.judging_cutoff(residual))
-        refit = smoother.fit(task.but(target=index[:, 0] + residual / slope, weights=weights, loss="squared"), 8)
-        relink = _link(refit, task)
-        if task.best_of([fit.held_out + link.held_out, refit.held_out + relink.held_out]) == 0:
-            break
-        fit, link = refit, relink
-    return fit, link
+def levels(task: Task, residual: Float[Array, "row"], robust: Array) -> Float[Array, "row"]:
+    """The location of the residuals in each row's stratum. Without strata it is zero."""
+    if (strata := task.design.strata) is None:
+        return 0 * residual
+    means = strata.means(residual, task.weights)
+    cutoff = _cutoff(residual - means, task.weights, robust)
 
+    def step(_: int, level: Array) -> Array:
+        return strata.means(residual, task.weights * losses.reweight(residual - level, cutoff))
 
-def by_arm(study: Study, table: Table, task: Task, choose: LossChooser) -> Outcome:
-    """A robust model for each arm."""
-    codes = range(study.n_arms)
-    tasks = [task.but(weights=task.weights * (study.arm == code)) for code in codes]
-
-    def each_arm(function: Callable[[int], Any]) -> list:
-        return lanes.run(function, codes, together=False)
-
-    smoothers = each_arm(lambda a: Smoother(table, smooth_columns(table, tasks[a]), tasks[a], 256, most=24))
-    fits = each_arm(lambda a: smoothers[a].fit(tasks[a], PILOT_UPDATES))
-    loss = choose(task.target - _own(np.hstack([fit.held_out for fit in fits]), study))
-    tasks = [_robust(each, loss) for each in tasks]
-    fits, links = map(list, zip(*each_arm(lambda a: _single_index(smoothers[a], table, tasks[a])), strict=True))
-    means = np.hstack([fit.held_out + link.held_out for fit, link in zip(fits, links, strict=True)])
-
-    extended = table.beside(Table(means, np.zeros(study.n_arms, int)))
-    boosted = [boost(extended, tasks[a].after(means[:, a, None])) for a in codes]
-    for code, fit in enumerate(boosted):
-        if fit:
-            means[:, code] += fit.held_out[:, 0]
-    trees = [fit.model if fit else None for fit in boosted]
-    return Outcome(means, loss, ArmModels([fit.curves for fit in fits], [link.curves for link in links], trees))
+    return repeat(LEVEL_STEPS * robust, step, means)

@@ -1,18 +1,20 @@
-"""Gross errors in the outcome, and the choice of loss.
+"""Isolated errors in the outcome, and the choice of loss, as pure functions.
 
 A robust loss estimates a shift in location. That is the mean effect only when the errors are roughly symmetric, so
 ``"auto"`` takes Huber only for residuals that are heavy-tailed and symmetric in every arm.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import chdtrc
+from jaxtyping import Bool, Float, Int
 
 from ..kernels import losses
-from ..task import robust_scale
+from ..kernels.arrays import Array, adding, largest, namespace, solve, special
 
-# A gross error lies this many times further from the median than all the ordinary values do.
-ISOLATION = 5.0
-LEAST_ORDINARY = 15
+# An isolated outcome lies this many times further from the median than all the ordinary ones, of which there are
+# at least this many. More than two are a tail.
+ISOLATION, LEAST_ORDINARY, MOST_ISOLATED = 5.0, 15, 2
 # An outcome with this share of its rows at one value is a mixture, whose location is not its mean.
 POINT_MASS = 0.2
 # Huber is taken when it would be this much more efficient. For normal errors the ratio is 0.90.
@@ -21,51 +23,77 @@ LEAST_GAIN = 1.1
 SKEW_Z, SKEW_SHARE = 3.2, 0.6
 
 
-def cap_gross_errors(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pull isolated values back into the bulk of the outcome. Returns the outcome and the rows that changed."""
-    distance = np.abs(y - np.median(y))
-    most = max(len(y) // 200, 1) + (len(y) >= 100)
-    count = min(most + 1, int(np.count_nonzero(distance)) - LEAST_ORDINARY + 1)
-    if count < 2:
-        return y, np.zeros(0, int)
-    largest = np.sort(np.partition(distance, -count)[-count:])[::-1]
-    gaps = np.flatnonzero(largest[:-1] > ISOLATION * largest[1:])
-    if not len(gaps):
-        return y, np.zeros(0, int)
-    gross = distance >= largest[gaps[-1]]
-    capped = y.copy()
-    capped[gross] = y[gross].clip(*np.quantile(y[~gross], [0.05, 0.95], method="nearest"))
-    return capped, np.flatnonzero(gross)
+class Standard(NamedTuple):
+    """The outcome's median, and its standard deviation without the rows that are set ``aside``."""
+
+    centre: Float[Array, ""]
+    scale: Float[Array, ""]
+    aside: Bool[Array, "row"]
 
 
-def _is_skewed(residual: np.ndarray, by_share: bool) -> bool:
-    centred = residual - np.median(residual)
-    scale = robust_scale(centred)
+def standardise(y: Float[Array, "row"], isolates: bool) -> Standard:
+    xp = namespace(y)
+    centre = xp.median(y)
+    distance = abs(y - centre)
+    top = distance[largest(distance, min(MOST_ISOLATED + 1, len(y)))]
+    ordinary = (distance > 0).sum() - np.arange(1, len(top)) >= LEAST_ORDINARY
+    aside = distance >= xp.where(isolates & ordinary & (top[:-1] > ISOLATION * top[1:]), top[:-1], np.inf).min()
+    return Standard(centre, xp.where(aside, 0, y - centre).std(), aside)
+
+
+class _Groups(NamedTuple):
+    code: Int[Array, "row"]
+    size: int
+
+    def totals(self, values: Float[Array, "row"]) -> Float[Array, "group"]:
+        return adding(self.code, self.size)(values.astype(np.float32))
+
+    def medians(self, values: Float[Array, "row"]) -> Float[Array, "row"]:
+        xp, sizes = namespace(values), self.totals(values == values).astype(np.int32)
+        ordered, starts = values[xp.lexsort((values, self.code))], xp.cumsum(sizes) - sizes
+        return ((ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2)[self.code]
+
+    def means(self, values: Float[Array, "row"]) -> Float[Array, "row"]:
+        return (self.totals(values) / self.totals(values == values))[self.code]
+
+    def scales(self, centred: Float[Array, "row"]) -> Float[Array, "row"]:
+        size = abs(centred)
+        return namespace(size).maximum(losses.MAD_TO_SD * self.medians(size), 0.02 * self.means(size)).clip(min=1e-6)
+
+
+def _unevenness(centred: Float[Array, "row"], scale: Array, groups: _Groups) -> tuple[Array, Array]:
+    """For each group, the z score of its two tails' difference, and that difference as a share of both."""
     for _ in range(3):
-        centred = centred - losses.score(centred, scale).mean()
-    tails = losses.score(centred, 5 * scale) - losses.score(centred, scale)
+        centred = centred - groups.means(losses.score(centred, scale))
+    inner = losses.score(centred, scale)
+    tails = losses.score(centred, 5 * scale) - inner
     # The location was estimated too, which the score's own term accounts for.
-    slope = np.mean((abs(centred) > scale) & (abs(centred) < 5 * scale)) / np.mean(abs(centred) <= scale)
-    noise = np.sqrt(np.sum((tails - slope * losses.score(centred, scale)) ** 2))
-    return abs(tails.sum()) > SKEW_Z * noise or (by_share and abs(tails.sum()) > SKEW_SHARE * abs(tails).sum())
+    slope = groups.means((abs(centred) > scale) & (abs(centred) < 5 * scale)) / groups.means(abs(centred) <= scale)
+    difference = abs(groups.totals(tails))
+    noise = groups.totals((tails - slope * inner) ** 2) ** 0.5
+    return difference / noise.clip(min=1e-20), difference / groups.totals(abs(tails)).clip(min=1e-20)
 
 
-def choose_loss(y: np.ndarray, residual: np.ndarray, arm: np.ndarray, multipliers: np.ndarray) -> str:
-    """``multipliers`` are the weighted treatment contrasts, by which the two losses' average effects are compared."""
-    if np.unique(y, return_counts=True)[1].max() > POINT_MASS * len(y):
-        return "squared"
-    codes = range(arm.max() + 1)
-    residual = residual - np.array([np.median(residual[arm == code]) for code in codes])[arm]
-    scale = robust_scale(residual)
-    huber = losses.score(residual, scale) / np.mean(abs(residual) <= scale)
-    gain = residual.var() / max(huber.var(), 1e-30)
-    if (
-        gain <= LEAST_GAIN
-        or _is_skewed(residual, True)
-        or any(_is_skewed(residual[arm == code], False) for code in codes)
-    ):
-        return "squared"
-    lost = multipliers * (residual - huber - np.mean(residual - huber))[:, None]
-    p_value = chdtrc(lost.shape[1], lost.sum(axis=0) @ np.linalg.pinv(lost.T @ lost) @ lost.sum(axis=0))
+def has_point_mass(y: Float[Array, "row"]) -> Bool[Array, ""]:
+    ordered, step = namespace(y).sort(y), int(POINT_MASS * len(y))
+    return (ordered[step:] == ordered[: len(y) - step]).any()
+
+
+def favours_huber(
+    residual: Float[Array, "row"], arm: Int[Array, "row"], contrasts: Float[Array, "row contrast"]
+) -> Array:
+    """``contrasts`` are weighted and centred. By them the two losses' average effects are compared."""
+    xp, size = namespace(residual), contrasts.shape[1]
+    arms, everyone = _Groups(arm, size + 1), _Groups(0 * arm, 1)
+    residual = residual - arms.medians(residual)
+    scale = everyone.scales(residual)
+    huber = losses.score(residual, scale) / (abs(residual) <= scale).mean()
+    gain = residual.var() / huber.var().clip(min=1e-20)
+    pooled_z, share = _unevenness(residual, scale, everyone)
+    z = xp.maximum(pooled_z[0], _unevenness(residual, arms.scales(residual), arms)[0].max())
+    lost = contrasts * (residual - huber - (residual - huber).mean())[:, None]
+    total = lost.sum(axis=0)
+    statistic = total @ solve(lost.T @ lost + 1e-12 * xp.eye(size, dtype=lost.dtype), total[:, None])[:, 0]
     # The more Huber gains, the stronger the evidence must be that it changes the average effect.
-    return "squared" if p_value < 0.1 / gain**3 else "huber"
+    agree = special(residual).gammaincc(size / 2, statistic / 2) >= 0.1 / gain.clip(max=1e9) ** 3
+    return (gain > LEAST_GAIN) & (z <= SKEW_Z) & (share[0] <= SKEW_SHARE) & agree

@@ -1,83 +1,68 @@
-"""Which covariates the nuisance models will see, from one pass over X and one over ``adjust``."""
+"""Which covariates the nuisance models see. A very wide table is cut down to its strongest, in one pass."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..blocks.candidates import Candidates
-from ..blocks.search import Evidence, Search, tamed
-from ..learners.additive import few
-from ..sampling import group_sums
+from ..blocks.search import Search, tamed
 from ..study.covariates import Covariates, Table
 from ..study.reading import Study
-from .propensity import is_unbalanced
 
 NONE = np.zeros(0, int)
-_OUTCOME, _ARM = 0, 1
+# A table is taken whole if it has at most this many columns and, beyond the least number, this many values.
+LEAST_WHOLE, MOST_WHOLE, WHOLE_VALUES = 64, 512, 2**26
+# Otherwise this many are kept for each thing that is predicted.
+STRONGEST = 96
+# Strata get terms of their own if they have this many rows on average.
+STRATUM_ROWS = 10
+
+
+def is_whole(covariates: Covariates) -> bool:
+    return covariates.shape[1] <= np.clip(WHOLE_VALUES // covariates.shape[0], LEAST_WHOLE, MOST_WHOLE)
+
+
+def strongest(search: Search, rows: int) -> np.ndarray:
+    """The covariates that best explain any of a search's targets."""
+    count = int(np.clip(WHOLE_VALUES // (2 * rows), LEAST_WHOLE // 2, STRONGEST))
+    return np.unique(np.concatenate([evidence.strongest(count) for evidence in search.evidence]))
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """``table`` holds some ``columns`` of X, then some of ``adjust``, and last the stratum if that has a name."""
+
     table: Table
-    names: list = field(default_factory=list)
-    columns: np.ndarray = field(default_factory=NONE.copy)
-    """The columns of X with which ``table`` begins."""
-    for_arm: np.ndarray = field(default_factory=NONE.copy)
-    """Positions in ``table`` of what predicts the arm, strongest first."""
+    names: list
+    columns: np.ndarray
+    has_stratum: bool = False
 
 
-class _Source:
-    """X or ``adjust``. A narrow one is taken whole; ``forced`` columns are never dropped."""
+def survey(study: Study, targets: list[np.ndarray], keep: np.ndarray, candidates: Candidates | None) -> Survey:
+    """``targets`` are what the models will predict. ``candidates`` are X's, if the caller has them anyway."""
 
-    def __init__(self, covariates: Covariates, widest: int, forced: np.ndarray, candidates: Candidates | None) -> None:
-        rows, count = covariates.shape
-        self.covariates, self._forced, self._candidates = covariates, forced, candidates
-        self._is_few, self._is_whole = few(count, rows), few(count, rows) or count <= widest
-        self._search: Search | None = None
+    def choose(covariates: Covariates, forced: np.ndarray, given: Candidates | None) -> np.ndarray:
+        if is_whole(covariates):
+            return np.arange(covariates.shape[1])
+        ones = np.ones((len(study.y), 1))
+        search = Search(given or Candidates(covariates, study.weights), targets, ones, study.weights)
+        return np.union1d(strongest(search, len(ones)), forced)
 
-    def scan(self, targets: list[np.ndarray], study: Study, asks_arm: bool) -> bool:
-        """Pass over the covariates if anything depends on it, and say whether they predict the arm."""
-        if self._is_whole and not asks_arm:
-            return False
-        weights = study.weights
-        candidates = self._candidates or Candidates(self.covariates, weights)
-        self._search = Search(candidates, targets, np.ones((len(weights), 1)), weights)
-        # When whole clusters were assigned, chance imbalance is larger by about their size.
-        deviations = targets[_ARM] * weights[:, None]
-        inflation = max(np.sum(group_sums(deviations, study.clusters) ** 2) / np.sum(deviations**2), 1)
-        statistic, freedom = self._search.evidence[_ARM]
-        return asks_arm and is_unbalanced(Evidence(statistic / inflation, freedom))
-
-    def choose(self, unbalanced: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The columns, those of them for the propensity, and the latter's evidence."""
-        columns, for_arm, evidence = np.arange(self.covariates.shape[1]), NONE, np.zeros((2, 0))
-        if self._search and unbalanced:
-            for_arm = columns if self._is_few else np.union1d(self._search.choose(_ARM), self._forced)
-            evidence = np.array(self._search.evidence[_ARM].take(for_arm))
-        if self._search and not self._is_whole:
-            columns = np.unique(np.concatenate([self._search.choose(_OUTCOME), for_arm, self._forced]))
-        return columns, for_arm, evidence
+    if not targets:
+        return Survey(Table(np.zeros((len(study.y), 0)), NONE), [], NONE)
+    columns = choose(study.covariates, keep, candidates)
+    table, names = study.covariates.table(columns), list(map(study.covariates.schema.label, columns))
+    count = study.covariates.shape[1]
+    if study.adjust:
+        others = choose(study.adjust, NONE, None)
+        table, count = table.beside(study.adjust.table(others)), count + study.adjust.shape[1]
+        names += map(study.adjust.schema.label, others)
+    omitted, strata = count - len(names), study.design.strata
+    if has_stratum := strata is not None and 1 < len(strata.size) <= len(study.y) / STRATUM_ROWS:
+        table = table.beside(Table(strata.code[:, None].astype(float), np.array([len(strata.size)])))
+    return Survey(replace(table, omitted=omitted), names, columns, has_stratum)
 
 
-def survey(
-    study: Study,
-    target: np.ndarray,
-    shares: np.ndarray,
-    *,
-    asks_arm: bool,
-    widest: int,
-    keep: np.ndarray,
-    candidates: Candidates | None,
-) -> Survey:
-    """Tables of up to ``widest`` columns are kept whole. ``candidates`` are X's, if the caller has them anyway."""
-    sources = [_Source(study.covariates, widest, keep, candidates)]
-    sources += [_Source(study.adjust, widest, NONE, None)] if study.adjust else []
-    targets = [tamed(target), (study.received - shares)[:, 1:]]
-    predicts_arm = [source.scan(targets, study, asks_arm) for source in sources]
-
-    columns, for_arm, evidence = zip(*(source.choose(any(predicts_arm)) for source in sources), strict=True)
-    tables = [source.covariates.table(chosen) for source, chosen in zip(sources, columns, strict=True)]
-    names = [s.covariates.schema.label(column) for s, chosen in zip(sources, columns, strict=True) for column in chosen]
-    positions = np.flatnonzero(np.concatenate(list(map(np.isin, columns, for_arm))))
-    strongest = Evidence(*np.hstack(evidence)).strongest(len(positions))
-    return Survey(tables[0].beside(tables[1]) if study.adjust else tables[0], names, columns[0], positions[strongest])
+def outcome_target(study: Study, target: np.ndarray) -> np.ndarray:
+    """The outcome within its strata, for a search."""
+    return tamed(study.design.within(target, study.weights))

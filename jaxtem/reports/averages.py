@@ -1,49 +1,68 @@
 """Doubly robust scores, and their means with standard errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from ..recipes.balancing import Scores
 from ..recipes.nuisances import Nuisances
 from ..sampling import group_sums
 from ..study.arms import Arms
 from ..study.reading import Study
 
+# A unit's residual is scaled up for its leverage, as far as this.
+MOST_LEVERAGE = 0.75
 
-def aipw_scores(nuisances: Nuisances, means: np.ndarray) -> np.ndarray:
+
+def aipw_scores(nuisances: Nuisances) -> np.ndarray:
     """(row, arm) scores in the user's units. A column's mean estimates the outcome if everyone had that arm."""
-    own = np.arange(len(means)), nuisances.study.arm
-    scores = means.copy()
-    scores[own] += (nuisances.base.target - means[own]) / nuisances.propensity[own]
-    return nuisances.centre + nuisances.scale * scores
+    return nuisances.scores().scores[0]
+
+
+def _leverage(study: Study, rows: np.ndarray | slice) -> tuple[np.ndarray | None, np.ndarray, float]:
+    """These rows' units, each unit's leverage on the arms' means, and Satterthwaite's degrees of freedom."""
+    design, weights = study.design, study.weights[rows]
+    units = None if design.units is None else pd.factorize(design.units.code[rows])[0]
+    in_arms = group_sums(weights[:, None] * (study.arm[rows, None] == np.arange(study.n_arms)), units)
+    shares = in_arms / in_arms.sum(axis=0).clip(min=1e-300)
+    overall, leverage = in_arms.sum(axis=1) / weights.sum(), shares.max(axis=1)
+    if design.strata is not None:
+        # A stratum's level absorbs some of each unit's noise, unless the stratum is itself the unit.
+        in_stratum = group_sums(weights / design.strata.totals(study.weights)[design.strata.code[rows]], units)
+        whole = in_stratum > 1 - 1e-6
+        leverage = np.where(whole, overall, leverage + (in_stratum - overall).clip(min=0))
+        shares = np.where(whole[:, None], overall[:, None], shares)
+    variances = (shares**2).sum(axis=1)
+    return units, leverage.clip(max=MOST_LEVERAGE), max(variances.sum() ** 2 / (variances**2).sum() - 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Means:
-    """Weighted means of some columns of scores, with their cluster-robust covariance."""
+    """Weighted means of some columns of scores, with their covariance over the design's units."""
 
     estimate: np.ndarray
     covariance: np.ndarray
-    freedom: int
+    freedom: float
 
     @classmethod
     def of(cls, scores: np.ndarray, study: Study, rows: np.ndarray | slice = slice(None)) -> "Means":
         """``scores`` belong to these ``rows`` of the study."""
         weights = study.weights[rows] / study.weights[rows].sum()
         estimate = weights @ scores
-        clusters = None if study.clusters is None else pd.factorize(study.clusters[rows])[0]
-        influence = group_sums((scores - estimate) * weights[:, None], clusters)
-        if len(influence) < 2:
+        units, leverage, freedom = _leverage(study, rows)
+        if len(leverage) < 2:
             return cls(estimate, np.full((len(estimate),) * 2, np.nan), 1)
-        # Each stratum's own mean was taken out of the residuals, which costs a degree of freedom.
-        share = (
-            1 / len(influence)
-            if study.strata is None
-            else max((study.strata.max() + 1) / len(study.y), 1 / len(influence))
-        )
-        return cls(estimate, influence.T @ influence / (1 - min(share, 0.5)), len(influence) - 1)
+        influence = group_sums((scores - estimate) * weights[:, None], units) / np.sqrt(1 - leverage)[:, None]
+        return cls(estimate, influence.T @ influence, freedom)
+
+    @classmethod
+    def by_population(cls, found: Scores, study: Study) -> list["Means"]:
+        """With the outcome model's uncertainty where it extrapolates."""
+        means = [cls.of(scores, study) for scores in found.scores]
+        extra = map(np.diag, found.extrapolation)
+        return [replace(each, covariance=each.covariance + more) for each, more in zip(means, extra, strict=True)]
 
     def along(self, directions: np.ndarray, level: float) -> pd.DataFrame:
         """``estimate``, ``se``, ``lower`` and ``upper`` for each row of ``directions``."""

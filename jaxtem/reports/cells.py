@@ -25,15 +25,15 @@ class Scored:
     propensity: np.ndarray
     means: np.ndarray
     scores: np.ndarray
-
-    @property
-    def own_propensity(self) -> np.ndarray:
-        return self.propensity[np.arange(len(self.scores)), self.study.arm]
+    inverse: np.ndarray
+    """Each row's weight within its own arm: its inverse propensity, after balancing."""
+    members: np.ndarray
+    """Each row's membership of the target population."""
 
     @property
     def residual(self) -> np.ndarray:
-        """Each row's outcome, as the scores have it, less its own arm's prediction."""
-        return (self.scores - self.means)[np.arange(len(self.scores)), self.study.arm] * self.own_propensity
+        """Each row's outcome less its own arm's prediction."""
+        return self.study.y - self.means[np.arange(len(self.scores)), self.study.arm]
 
 
 def _members(groups: np.ndarray, values: Any = 1.0) -> sparse.csr_array:
@@ -43,7 +43,8 @@ def _members(groups: np.ndarray, values: Any = 1.0) -> sparse.csr_array:
 
 def _averaging(groups: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr_array:
     """The (group, row) matrix that takes weighted means."""
-    shares = weights / np.bincount(groups, weights, count)[groups]
+    totals = np.bincount(groups, weights, count)[groups]
+    shares = weights / np.where(totals, totals, 1)
     return sparse.csr_array((shares, (groups, np.arange(len(groups)))), (count, len(groups)))
 
 
@@ -54,8 +55,8 @@ class Cells:
         study, count = scored.study, subgroup.max() + 1
         self._study, self._subgroup, shape = study, subgroup, (count, study.n_arms)
         self._cell = cell = subgroup * study.n_arms + study.arm
-        self._over_cell = _averaging(cell, study.weights / scored.own_propensity, count * study.n_arms)
-        self._over_subgroup = _averaging(subgroup, study.weights, count)
+        self._over_cell = _averaging(cell, study.weights * scored.inverse, count * study.n_arms)
+        self._over_subgroup = _averaging(subgroup, study.weights * scored.members, count)
 
         residual, intercepts = scored.residual, self._over_cell @ scored.residual
         level, self._carry = np.zeros(len(cell)), sparse.eye_array(len(intercepts), format="csr")

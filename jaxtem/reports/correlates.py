@@ -6,6 +6,7 @@ import pandas as pd
 from ..blocks.candidates import Candidates
 from ..blocks.search import Search
 from ..learners.curves import Curves
+from ..learners.surfaces import Averaged
 from ..study.covariates import Table
 from ..study.reading import Study
 
@@ -13,7 +14,9 @@ from ..study.reading import Study
 CLOSE, MOST_NAMED = 0.5, 3
 
 
-def close_correlates(study: Study, columns: np.ndarray, table: Table, curves: Curves) -> dict[int, list[int]]:
+def close_correlates(
+    study: Study, columns: np.ndarray, table: Table, curves: Curves | Averaged
+) -> dict[int, list[int]]:
     if not len(columns):
         return {}
     targets = [

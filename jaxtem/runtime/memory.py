@@ -17,8 +17,6 @@ CPU_CACHE_BYTES = 2**29
 CHUNK_BYTES = 2**26
 # NumPy gets through a design of this many values in a small part of the time that XLA would take to compile for it.
 SMALL_DESIGN = 2**21
-# The smoother's work is dense products, which NumPy does as fast as XLA, and its kernel is the slowest to compile.
-SMALL_SMOOTHER = 2**25
 
 
 def on_cpu() -> bool:

@@ -36,6 +36,10 @@ def _curve_axes(curves: Any) -> dict[str, int]:
     return {"column": 1 + sum(basis.table.shape[1] for basis in curves.bases), "entry": curves.coef.size}
 
 
+def _function_axes(function: Any) -> dict[str, int]:
+    return {"column": len(function.layout.owners())}
+
+
 RECORDS = (
     # Estimators and their options.
     Record("selector", "estimators.selector:ModifierSelector"),
@@ -57,6 +61,22 @@ RECORDS = (
     Record("path", "recipes.penalised:PathRecord", "traced[traced] norms[lambda, traced]"),
     Record("selection", "recipes.selection:Selection"),
     # Fitted functions.
+    Record("averaged", "learners.surfaces:Averaged"),
+    Record("averaged band", "learners.surfaces:AveragedBand", "allowance[contrast, contrast]"),
+    Record("surface", "learners.surfaces:Surface"),
+    Record("coding", "learners.surfaces:Coding", "origin[covariate] scale[covariate]"),
+    Record("function", "learners.sheets:Function", "coef[index, lane, column]", _function_axes),
+    Record(
+        "terms", "learners.sheets:Layout", "curves[curve] means[curve, ramp] pairs[pair, 2] factors[k] known[k, level]"
+    ),
+    Record(
+        "scales",
+        "kernels.terms:Scales",
+        "knots[x, knot] line[x, knot] scores[x, knot] means[x, ramp] leading[x, f, ramp]",
+    ),
+    Record(
+        "spread", "kernels.uncertainty:Spread", "directions[d, column] joint[i, d, i, d] means[column] metric[i, i]"
+    ),
     Record("basis", "learners.bases:Basis", "table[knot, column] kinds[column]"),
     Record(
         "curves",

@@ -52,6 +52,8 @@ class Table:
 
     values: np.ndarray
     levels: np.ndarray
+    omitted: int = 0
+    """How many weaker covariates a search left out."""
 
     def select(self, columns: Any) -> "Table":
         everything = np.array_equal(columns, np.arange(len(self.levels)))

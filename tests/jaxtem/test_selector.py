@@ -5,7 +5,7 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, designs
-from jaxtem.recipes import outcome
+from jaxtem.recipes import nuisances
 
 PAPER = {"selection": "cv", "loss": "squared", "df": 3, "main_effect": None, "assignment": "randomized"}
 
@@ -136,7 +136,7 @@ def test_later_changes_to_the_data_or_options_do_not_reach_a_fitted_model():
 def test_a_main_effect_from_a_sample_of_the_rows_serves_them_all(monkeypatch):
     X, y, arm, effect = trial(n=4000)
     whole = ModifierSelector().fit(X, y, treatment=arm)
-    monkeypatch.setattr(outcome, "MOST_POOLED_ROWS", 1000)
+    monkeypatch.setattr(nuisances, "ALL_ROWS", 250)
     sampled = ModifierSelector().fit(X, y, treatment=arm)
     assert sampled.selected_ == ["a", "b"] and mse(sampled.predict(X), effect) < 0.02
     ratio = sampled.average_effects().loc[1, "se"] / whole.average_effects().loc[1, "se"]

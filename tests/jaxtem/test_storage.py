@@ -29,7 +29,6 @@ def test_every_loaded_model_gives_identical_answers_in_a_fresh_process(tmp_path,
     assert python("-c", script).wait(300) == 0
     for name, loaded in np.load(tmp_path / "answers.npz").items():
         np.testing.assert_array_equal(loaded, answers(models[name]))
-    assert models["auto"]._result.model.trees is not None
 
 
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.jaxtem")), ids=lambda file: f"{file.parent.name}-{file.stem}")

@@ -1,0 +1,94 @@
+"""Doubly robust scores for a target population, as a pure function.
+
+Shrunken nuisance models leave a little of every confounder behind, and many such remnants add up to a bias. So the
+inverse-propensity weights are moved, as little as possible, until they balance the functions of the covariates that
+the outcome depends on: exactly for those that matter much, and loosely for those that hardly do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..kernels.arrays import Array, in_turn, namespace, solve
+from .adjustment import Adjustment
+
+TARGETS = ("all", "treated", "overlap")
+# Functions are balanced as if their prior variance were this many times what the outcome model found.
+CAUTION = 10.0
+# A prior variance beyond this many times the sampling variance is as good as infinite.
+FLAT = 1e4
+
+
+class Scores(NamedTuple):
+    """For each of several populations."""
+
+    scores: Float[Array, "population row arm"]
+    """On the standardised scale. A column's weighted mean estimates the population's outcome under that arm."""
+    members: Float[Array, "population row"]
+    weights: Float[Array, "population row"]
+    """Each row's weight in standing for the population, within its own arm."""
+    extrapolation: Float[Array, "population arm"]
+    """The outcome model's variance in what the weights could not balance."""
+
+
+def _populations(adjustment: Adjustment, target: str, arm: int) -> tuple[Array, Array]:
+    """Each row's membership of the population, and its expected membership given the covariates."""
+    xp, chances = namespace(adjustment.chances), adjustment.chances
+    if target == "treated":
+        return adjustment.received[:, arm], chances[:, arm]
+    if target == "overlap":
+        return (1 / (1 / chances.clip(min=1e-30)).sum(axis=1),) * 2
+    return (xp.ones_like(chances[:, 0]),) * 2
+
+
+def _balanced(adjustment: Adjustment, members: Array, start: Array, residual: Array) -> tuple[Array, Array]:
+    """The (population, row) weights nearest to ``start`` that balance the features, and ``Scores.extrapolation``."""
+    xp, weights, informed = namespace(members), adjustment.weights, adjustment.informed
+    total, features = weights.sum(), adjustment.features.astype(weights.dtype)
+    features = features - (features @ weights / total)[:, None]
+    features = features / ((features**2 @ weights).clip(min=1e-20) ** 0.5)[:, None]
+    features = xp.concatenate([xp.full_like(weights, total**-0.5)[None], features])
+    wanted = features @ (members * weights).T
+
+    def within(own: Float[Array, "row"]) -> tuple[Array, Array]:
+        share = own @ weights / total
+        # A small arm's own curve departs from the main effect by the whole of the effect's variation.
+        prior = informed / (1 - informed) * xp.where(adjustment.varying, (1 - share) / share, 1)
+        root = xp.concatenate([xp.ones(1, weights.dtype), (CAUTION * prior).clip(max=FLAT / share) ** 0.5])
+        inside = features * (own * weights)
+        precision = root[:, None] * (inside @ features.T) * root + np.diag(np.arange(len(root)) > 0)
+        step = solve(precision, root[:, None] * (wanted - inside @ start.T))
+        noise = (own * weights**2) @ residual**2 / (own @ weights)
+        # The other arms' rows have shown the main effect, so only its posterior variance is at stake.
+        doubt = xp.where(adjustment.varying, 1, 1 - informed) @ step[1:] ** 2 * noise / CAUTION
+        return (root[:, None] * step).T @ features * own, doubt / (members @ weights) ** 2
+
+    moves, doubt = in_turn(within, adjustment.received.T)
+    return start + moves.sum(axis=0), doubt.T
+
+
+def scores(adjustment: Adjustment, y: Float[Array, "row"], target: str = "all") -> Scores:
+    """``y`` is the standardised outcome as given. For ``"treated"`` each arm's rows are a population."""
+    xp, received, n_arms = namespace(adjustment.chances), adjustment.received, adjustment.settings.n_arms
+    pairs = [_populations(adjustment, target, arm) for arm in range(n_arms if target == "treated" else 1)]
+    members, expected = (xp.stack(each) for each in zip(*pairs, strict=True))
+    inverse = expected / (adjustment.propensity * received).sum(axis=1)
+    inverse = xp.where(members > 0, 1, inverse) if target == "treated" else inverse
+    residual = y - adjustment.levels - (adjustment.outcomes * received).sum(axis=1)
+    doubt = xp.zeros((len(members), n_arms), inverse.dtype)
+    if not adjustment.settings.by_design:
+        inverse, doubt = _balanced(adjustment, members, inverse, residual * (adjustment.base.weights > 0))
+
+    # A small stratum's level rests on the row's own outcome. Counted under that row's arm alone, it cancels in the
+    # stratum's total, and leaves each row's score unbiased.
+    shares = adjustment.shares
+    counted = xp.where(adjustment.whole[:, None] & (shares > 0), received / shares.clip(min=1e-30), 1)
+    baseline = adjustment.baseline[:, None]
+    means = (
+        adjustment.outcomes + baseline + (adjustment.levels[:, None] - baseline) * (counted if target == "all" else 1)
+    )
+    totals = members[..., None] * means + (inverse * residual)[..., None] * received
+    size = (members @ adjustment.weights / adjustment.weights.sum())[:, None, None]
+    estimate = (adjustment.weights @ totals)[:, None] / adjustment.weights.sum() / size
+    return Scores(estimate + (totals - members[..., None] * estimate) / size, members, inverse, doubt)

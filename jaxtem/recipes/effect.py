@@ -1,0 +1,68 @@
+"""The default estimates of the effect, as pure functions: ``learner="auto"``, and the selector's refit."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..kernels import losses
+from ..kernels.arrays import Array, namespace
+from ..learners.regression import Regressed, regress
+from ..learners.sheets import Sheet, over_rows
+from ..task import Task
+
+# A covariate that surely predicts the outcome is this many times likelier to modify the effect.
+HEREDITY = 6.0
+SHARES = np.linspace(0, 1, 21, dtype=np.float32)
+# The log prior of each share. Where the two estimates are alike, the direct one is the safer: it is orthogonal.
+SHARE_PRIOR = -3.0 * SHARES
+# The log odds that a covariate which was selected belongs in the refit.
+SELECTED = 10.0
+
+
+class Blended(NamedTuple):
+    direct: Regressed
+    share: Float[Array, ""]
+    """How far the effect moves from the direct estimate to the outcome model's."""
+    held_out: Float[Array, "row contrast"]
+
+
+def blend(
+    sheet: Sheet, task: Task, indirect: Float[Array, "row contrast"] | None, prognostic: Float[Array, "covariate"]
+) -> Blended:
+    """A direct fit of the task, and its posterior mean share with the ``indirect`` held-out estimate."""
+    xp = namespace(sheet, task)
+    odds = 1 + (HEREDITY - 1) * prognostic
+    direct = regress(sheet, task, tilt=xp.log(odds / odds.mean()).astype(np.float32))
+    if indirect is None:
+        return Blended(direct, xp.zeros((), np.float32), direct.held_out)
+    gap, weights = indirect - direct.held_out, task.weights[:, None]
+    residual, change = task.residual(direct.held_out), (task.multipliers * gap).sum(axis=1)
+    errors = task.design.within(xp.stack([residual, change], axis=1), weights)
+    loss = xp.stack(
+        [task.weights @ losses.value(errors[:, 0] - share * errors[:, 1], direct.state.cutoff) for share in SHARES]
+    )
+    evidence = SHARE_PRIOR - (loss - loss.min()) / direct.state.dispersion[0, 0]
+    belief = xp.exp(evidence - evidence.max())
+    share = belief @ SHARES / belief.sum()
+    return Blended(direct, share, direct.held_out + share * gap)
+
+
+def refit(sheet: Sheet, task: Task, free: Int[Array, "covariate"], selected: Array, *, curves: int) -> Regressed:
+    """A sum of curves of the ``selected`` covariates. Those with ``free`` functions are unpenalised."""
+    tilt = namespace(selected).where(selected, SELECTED, -np.inf).astype(np.float32)
+    return regress(sheet, task, additive=True, tilt=tilt, free=free, kept=curves)
+
+
+def omitted_variation(sheet: Sheet, task: Task, *, df: int) -> Float[Array, "contrast contrast"]:
+    """The variance of the effect that an unshrunken curve of one covariate finds, beyond what noise would give."""
+    xp = namespace(sheet, task)
+    task = task.but(n_folds=2, folds=task.folds % 2)
+    fit = regress(sheet, task, additive=True, free=np.full(1, df), kept=1)
+    values = over_rows(fit.function.at, fit.function.layout, sheet.values).T
+    information = task.weights * task.spread / (task.weights @ task.spread)
+    values = values - information @ values
+    found = (values.T * information) @ values
+    signal = xp.trace(xp.linalg.inv(fit.loadings) @ found @ xp.linalg.inv(fit.loadings)) * task.weights.sum()
+    noise = (fit.state.spent[0, 0] - len(found)) * fit.state.dispersion[0, 0]
+    return found * (1 - noise / signal.clip(min=1e-20)).clip(min=0)
