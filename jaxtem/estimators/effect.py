@@ -14,6 +14,7 @@ from sklearn.base import RegressorMixin
 from ..kernels.contrasts import coding, combine
 from ..learners.base import Band, Fit
 from ..recipes.balancing import TARGETS, Scores
+from ..recipes.baseline import Baseline, fit_baseline
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports import averages, balance, importance
 from ..reports.cells import Scored
@@ -25,7 +26,7 @@ from ..reports.summary import Facts, describe, model_summary
 from ..runtime import lanes
 from ..study import options
 from ..study.covariates import Table
-from ..study.new_rows import Frame
+from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
 from ..study.subgroups import read_subgroups
 from ..task import Task
@@ -159,6 +160,27 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         direction = self._direction(arm, versus)
         with lanes.working():
             return combine(self._result.contrasts(self._read(X)[0]), direction)
+
+    def _baseline(self) -> Baseline:
+        def fit(rows: Training) -> Baseline:
+            rows.unchanged()
+            return fit_baseline(rows.nuisances, self._unfitted()._recipe())
+
+        return self._later("outcome model", fit)
+
+    def predict_outcome(self, X: Any, arm: Any) -> np.ndarray:
+        """Each row's expected outcome under ``arm``: for a binary outcome, its risk.
+
+        Two arms' values differ by exactly ``predict``. Their common level comes from the default outcome model, with
+        strata and ``adjust`` averaged out, and is moved where needed to keep every arm within the outcome's range.
+        """
+        self._check_fitted()
+        code, baseline = self._frame.arms.code(arm, "arm"), self._baseline()
+        columns = np.union1d(baseline.columns, self._frame.columns).astype(int)
+        values = read_rows(X, self._frame.schema, columns)[0]
+        own, used = (values[:, np.searchsorted(columns, each)] for each in (baseline.columns, self._frame.columns))
+        with lanes.working():
+            return baseline.outcomes(own, self._benefit(used))[:, code]
 
     def predict_interval(
         self, X: Any, arm: Any = None, versus: Any = None, level: float = 0.95
@@ -302,6 +324,8 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
     def _finish(self) -> None:
         self._band()
         self.summary()
+        if self._training:
+            self._baseline()
         for target in TARGETS if self._training else ():
             self._means(target)
 

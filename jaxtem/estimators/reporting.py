@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class Reporting(FittedEstimator):
     def _versus(self, versus: Any) -> int:
         return self._frame.arms.baseline if versus is None else self._frame.arms.code(versus, "versus")
 
-    def _unfitted(self) -> "Reporting":
+    def _unfitted(self) -> Self:
         """A copy with the options that this fit had, whatever ``set_params`` has done since."""
         return type(self)(**self._fitted_params | {"progress": False})
 

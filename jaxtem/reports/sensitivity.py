@@ -34,7 +34,7 @@ class Strength(NamedTuple):
 def _moments(scored: Scored, arm: int, versus: int) -> Means:
     """Of the effect, ``sigma^2`` and ``nu^2``. Rows of other arms have no weight, so their residuals cannot matter."""
     compared, chances = np.isin(scored.study.arm, (arm, versus)), scored.propensity[:, [arm, versus]]
-    squares = compared * scored.inverse**2
+    squares = compared / (scored.study.received * scored.propensity).sum(axis=1) ** 2
     # This form of nu^2 is insensitive to small errors in the propensities, but large ones can turn it negative.
     orthogonal = 2 * np.divide(1, chances, out=np.zeros(chances.shape), where=chances > 0).sum(axis=1) - squares
     squares = orthogonal if scored.study.weights @ orthogonal > 0 else squares

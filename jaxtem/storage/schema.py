@@ -63,6 +63,7 @@ RECORDS = (
     # Fitted functions.
     Record("averaged", "learners.surfaces:Averaged"),
     Record("averaged band", "learners.surfaces:AveragedBand", "allowance[contrast, contrast]"),
+    Record("baseline", "recipes.baseline:Baseline", "shares[Arm] limits[2]"),
     Record("surface", "learners.surfaces:Surface"),
     Record("coding", "learners.surfaces:Coding", "origin[covariate] scale[covariate]"),
     Record("function", "learners.sheets:Function", "coef[index, lane, column]", _function_axes),

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.special import expit
 from scipy.stats import ttest_ind
-from studies import trial
+from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE
@@ -144,6 +144,35 @@ def test_held_out_effects_do_not_know_their_rows_noise():
         > 0.15
         > np.corrcoef(model.held_out_["effect"][1], scores)[0, 1]
     )
+
+
+@pytest.mark.parametrize("estimator", [ModifierSelector, RobustCATE])
+def test_expected_outcomes_are_near_the_truth_differ_by_the_effect_and_are_saved(estimator, tmp_path):
+    X, y, arm, effect = trial(arms=3)
+    model = estimator().fit(X, y, treatment=arm)
+    outcomes = [model.predict_outcome(X, each) for each in range(3)]
+    np.testing.assert_allclose(outcomes[2] - outcomes[1], model.predict(X, 2, 1), atol=1e-9)
+    assert max(mse(outcomes[0], 2 * X.c), mse(outcomes[2], 2 * X.c + effect)) < 0.15
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(jaxtem.load(tmp_path / "model").predict_outcome(X, 1), outcomes[1])
+
+
+def test_a_predicted_risk_stays_a_probability_even_under_a_constant_risk_difference():
+    X, _, arm, _ = trial()
+    y = np.random.default_rng(0).random(400) < expit(3 * X.c + 2 * arm)
+    model = ModifierSelector(alpha=0.001).fit(X, y, treatment=arm)
+    risks = np.array([model.predict_outcome(X * 2, each) for each in (0, 1)])
+    assert 0 <= risks.min() < 0.01 and 0.99 < risks.max() <= 1
+    np.testing.assert_allclose(risks[1] - risks[0], model.predict(X * 2), atol=1e-9)
+
+
+def test_an_expected_outcome_averages_over_a_confounder_that_x_lacks():
+    X, _, _, _ = trial(n=4000)
+    rng, severity = np.random.default_rng(0), X.a + X.d
+    arm = rng.binomial(1, expit(0.5 * severity - 1))
+    y = 2 * severity + arm + rng.normal(size=4000)
+    model = ModifierSelector().fit(X.drop(columns="d"), y, treatment=arm, adjust=severity)
+    assert mse(model.predict_outcome(X, 1), 2 * X.a + 1) < 0.05
 
 
 @functools.cache
