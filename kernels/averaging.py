@@ -5,7 +5,7 @@ Given the beliefs, the fit is a ridge regression, whose precision is never forme
 a few products with the design, whatever the number of arms, and all folds share them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,11 +13,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from . import beliefs as evidence
-from .arrays import Array, adding, as_long_as, either, namespace, repeat
+from .arrays import Array, adding, as_long_as, either, namespace
 from .beliefs import Family, Spectrum
 from .likelihoods import Local, Noise
 
-STEPS = 3
+# A round's conjugate gradients end when a step gains less than this many degrees of freedom's worth of noise.
+LEAST_GAIN, MOST_STEPS = 0.5, 12
+# After a move of this many, the noise's unevenness is measured afresh.
+NEW_RESIDUALS = 25.0
 # The fit has settled when a round moves it by less than this many degrees of freedom's worth of noise.
 SETTLED = 0.15
 # Spectra are computed afresh when this share of the rows' information has moved.
@@ -105,27 +108,58 @@ def joined(constant: Float[Array, "output lane"], blocks: list[Array]) -> Float[
     return namespace(constant, blocks).concatenate([constant[..., None], *flat], axis=2)
 
 
-def _geometry(columns: Columns, families: list[Family], likelihood: Any, noise: Noise) -> Geometry:
-    """Of all families but the bend."""
-    xp, weights, parts = namespace(noise), noise.information[:, 0], likelihood.parts
-    total, rows = weights.sum(axis=1), weights.shape[1]
-    means = columns.adjoint()(weights, 0 * total) / total[:, None]
-    spectra, start = [], 1
+def _grams(
+    columns: Columns, families: list[Family], weights: Float[Array, "part row"], means: Array
+) -> Iterator[tuple]:
+    """For each family but the bend, its terms' weighted Gram matrices about ``means``, and their columns."""
+    xp, start, total = namespace(weights), 1, weights.sum(axis=1)
+    sums = columns.adjoint()(weights, 0 * total)
     for family in families[:-1]:
         count = family.tilt.shape[1]
-        centre = means[:, start : start + count * family.width].reshape(len(parts), count, -1)
+        span = slice(start, start := start + count * family.width)
+        first, centre = (each[:, span].reshape(len(weights), count, -1) for each in (sums, means))
         if not family.roots:
-            own, probes = total[:, None, None] * centre, xp.cos(columns.codes.astype(np.float32) ** 2)
-        else:
-            block = probes = columns.dense[start : start + count * family.width].reshape(count, -1, rows)
-            own = xp.stack([(block * each) @ block.swapaxes(1, 2) for each in weights])
-            own = own - total[:, None, None, None] * centre[..., None] * centre[:, :, None]
-        left, inflation = likelihood.by_design(probes.reshape(count, -1, rows))
+            # One arbitrary function of a factor's levels stands for all of them.
+            yield first, xp.cos(columns.codes.astype(np.float32) ** 2)[:, None]
+            continue
+        block = columns.dense[span].reshape(count, family.width, -1)
+        cross = (first - total[:, None, None] * centre / 2)[..., None] * centre[:, :, None]
+        yield (
+            xp.stack([(block * each) @ block.swapaxes(1, 2) for each in weights]) - cross - cross.swapaxes(2, 3),
+            block,
+        )
+
+
+def _geometry(columns: Columns, families: list[Family], likelihood: Any, noise: Noise) -> Geometry:
+    """Of all families but the bend."""
+    weights, parts, spectra = noise.information[:, 0], likelihood.parts, []
+    total = weights.sum(axis=1)
+    means = columns.adjoint()(weights, 0 * total) / total[:, None]
+    for family, (own, values) in zip(families, _grams(columns, families, weights, means), strict=False):
+        left, inflation = likelihood.by_design(values)
         spectrum = evidence.spectrum(own * left.reshape(*left.shape, *[1] * (own.ndim - 2)), family.roots, parts)
-        spectra.append(spectrum._replace(inflation=inflation))
-        start += count * family.width
+        spectra.append(spectrum._replace(left=left, inflation=inflation))
     part = np.repeat(np.arange(len(parts)), parts)
     return Geometry(weights, total[part], means[part], spectra)
+
+
+def _with_uneven_noise(
+    geometry: Geometry, columns: Columns, families: list[Family], squares: Array, parts: tuple
+) -> Geometry:
+    """With each axis's sandwich variance, where that exceeds what even noise would give.
+
+    Otherwise a few rows with large errors, in a tail or in a noisy region, would pass for a term.
+    """
+    first = np.cumsum(parts) - 1
+    weights = squares * (geometry.information.sum(axis=1) / squares.sum(axis=1).clip(min=1e-30))[:, None]
+    spectra = []
+    for spectrum, (meat, _) in zip(
+        geometry.spectra, _grams(columns, families, weights, geometry.means[first]), strict=True
+    ):
+        along = meat if spectrum.axes is None else (meat @ spectrum.axes[first] * spectrum.axes[first]).sum(axis=2)
+        ratio = (along * spectrum.left[..., None])[:, :, None] / spectrum.values.clip(min=1e-20)
+        spectra.append(spectrum._replace(uneven=ratio.clip(1, 1e6)))
+    return geometry._replace(spectra=spectra)
 
 
 def _with_bend(geometry: Geometry, likelihood: Any, local: Local, noise: Noise) -> Geometry:
@@ -160,20 +194,20 @@ def uncentred(coef: Float[Array, "output lane column"], geometry: Geometry, sign
     return coef - sign * shift * (np.arange(coef.shape[2]) == 0)
 
 
-def descend(point: tuple, expand: Callable, precondition: Callable, steps: int) -> tuple:
+def descend(point: tuple, expand: Callable, precondition: Callable, enough: Array) -> tuple:
     """Preconditioned conjugate gradients, for each lane, from ``point``: (coef, precision @ coef, index).
 
     ``expand(index)`` gives the likelihood's gradient, and a function from a direction to its change of the index,
     its curvature, and how far it moves that curvature's logarithm. ``precondition(gradient)`` gives a direction and
-    the prior precision times it.
+    the prior precision times it. The steps end when the first lane's gain is below ``enough``.
     """
     xp = namespace(point)
 
     def dot(a: Array, b: Array) -> Array:
         return (a * b).sum(axis=(0, 2))
 
-    def step(_: int, state: tuple) -> tuple:
-        (coef, pushed, index), last, last_pushed, last_slope, last_size = state
+    def step(state: tuple) -> tuple:
+        (coef, pushed, index), last, last_pushed, last_slope, last_size, count, _ = state
         gradient, probe = expand(index)
         slope = gradient - pushed
         fresh, fresh_pushed = precondition(slope)
@@ -186,10 +220,11 @@ def descend(point: tuple, expand: Callable, precondition: Callable, steps: int) 
         reach = abs(length) * reach + 1e-6
         length = (length * xp.log1p(reach) / reach)[:, None]
         moved = coef + length * direction, pushed + length * its_push, index + length * change
-        return moved, direction, its_push, slope, size
+        return moved, direction, its_push, slope, size, count + 1, length[0, 0] * dot(slope, direction)[0]
 
     zero = xp.zeros_like(point[0])
-    return repeat(steps, step, (point, zero, zero, zero, xp.ones_like(zero[0, :, 0])))[0]
+    start = point, zero, zero, zero, xp.ones_like(zero[0, :, 0]), xp.zeros((), np.int32), xp.asarray(np.inf, np.float32)
+    return as_long_as(lambda state: (state[-2] < MOST_STEPS) & (state[-1] > enough), step, start)[0]
 
 
 def fit(
@@ -208,10 +243,15 @@ def fit(
         local, geometry = likelihood.local(state.index, noise.cutoff), state.shrinkage.geometry
         now, then = (each / each.sum(axis=1, keepdims=True) for each in (noise.information[:, 0], geometry.information))
         geometry = either(
-            abs(now - then).sum(axis=1).max() > 2 * STALE,
+            stale := abs(now - then).sum(axis=1).max() > 2 * STALE,
             lambda: _geometry(columns, families, likelihood, noise),
             lambda: geometry._replace(spectra=geometry.spectra[:-1]),
         )
+        if noise.squares is not None:
+            due, even = stale | (state.moved > NEW_RESIDUALS), geometry
+            geometry = either(
+                due, lambda: _with_uneven_noise(even, columns, families, noise.squares, parts), lambda: even
+            )
         geometry = _with_bend(geometry, likelihood, local, noise)
         size, spectra = noise.information.sum(axis=2) / geometry.information.sum(axis=1)[:, None], geometry.spectra
 
@@ -252,9 +292,10 @@ def fit(
 
             return centred(adjoint(*likelihood.pull(here)), geometry), probe
 
+        unit = noise.dispersion[:, 0].min()
         point = coef, limit * pushed, index_of(uncentred(coef, geometry))
-        coef, _, index = descend(point, expand, lambda slope: shrink(slope, shrinkage), STEPS)
-        moved = likelihood.along(local, state.index, index - state.index)[0][0] / noise.dispersion[:, 0].min()
+        coef, _, index = descend(point, expand, lambda slope: shrink(slope, shrinkage), LEAST_GAIN * unit)
+        moved = likelihood.along(local, state.index, index - state.index)[0][0] / unit
         spent = (spent + 1) * np.array(parts, np.float32)[:, None]
         return State(
             uncentred(coef, geometry),

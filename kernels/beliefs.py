@@ -21,6 +21,8 @@ PRIOR_TERMS = 2.0
 SHAPE_TERMS = 4.0
 # Beliefs and the prior that they imply are updated in turn this many times on the same evidence.
 EXCHANGES = 3
+# Beyond this squared sandwich z score an axis is surely real. Its estimated variance would then only add noise.
+SURE = 25.0
 # A term whose chance of being present would rise by this much is entering.
 ENTERING = 0.3
 
@@ -52,6 +54,10 @@ class Spectrum(NamedTuple):
     gains: list[Float[Array, "part term shape scale function"]]
     """Posterior variances on the axes, over the noise variance, for each set of shapes."""
     occam: Float[Array, "part term 1 shape scale"]
+    uneven: Float[Array, "part term 1 shape*function"]
+    """Of the variance of each axis's score, by uneven noise."""
+    left: Float[Array, "#part #term"] = np.ones((1, 1), np.float32)
+    """The share of each term's information that the design leaves."""
     inflation: Float[Array, "#term"] = np.ones(1, np.float32)
     """Of the variance of each term's score, by clusters."""
 
@@ -91,6 +97,7 @@ def spectrum(
         values,
         gains,
         xp.concatenate(occam, axis=2)[:, :, None],
+        xp.ones_like(values),
     )
 
 
@@ -104,6 +111,8 @@ def evidence(spectrum: Spectrum, turned: Array, noise: Float[Array, "part lane"]
     squares = xp.stack([each.sum(axis=0) for each in xp.split(turned**2, _cuts(list(parts)))]) / (
         2 * noise[:, None, :, None] * spectrum.inflation[:, None, None]
     )
+    doubted = 1 / (1 + (squares / spectrum.values.clip(min=1e-20) / (spectrum.uneven * SURE / 2)).clip(max=1e3) ** 4)
+    squares = squares * (1 - doubted * (1 - 1 / spectrum.uneven))
     sets = xp.split(squares, _cuts([gains.shape[2] * gains.shape[4] for gains in spectrum.gains]), axis=3)
     fits = []
     for each, gains in zip(sets, spectrum.gains, strict=True):

@@ -38,6 +38,8 @@ class Noise(NamedTuple):
     dispersion: Float[Array, "part lane"]
     """The variance of a score, over its information."""
     cutoff: Float[Array, ""]
+    squares: Float[Array, "part row"] | None = None
+    """Each row's squared score in the lane that holds it out, if the noise may be uneven."""
 
 
 def bent(index: Array, bend: Array, anchor: Array) -> tuple[Array, Array, Array]:
@@ -134,7 +136,8 @@ class Regression(NamedTuple):
         own = (noisy * squares).sum(axis=2) / total.clip(min=1e-30) / (1 - spent / (count + POOLED_ROWS)).clip(min=0.2)
         variance = (count * own + POOLED_ROWS * pooled / unspent) / (count + POOLED_ROWS) / (unspent * left)
         dispersion = variance.clip(min=1e-7) * total / (slope * information.sum(axis=2)).clip(min=1e-30)
-        return Noise(slope * information, dispersion * self._design_effect(local, cutoff), cutoff)
+        held_out = noisy[:, 0] * (squares * (self.weights == 0)).sum(axis=0) if len(squares) > 1 else None
+        return Noise(slope * information, dispersion * self._design_effect(local, cutoff), cutoff, held_out)
 
     def _design_effect(self, local: Local, cutoff: Array) -> Array:
         """What correlation ``within`` leaves among a cluster's scores, as when the effect differs by cluster."""

@@ -23,6 +23,8 @@ PILOT_ROUNDS, MOST_ROUNDS = 5, 16
 BEND_EVIDENCE = 2.0
 # The log odds that whole numbers are labels, against that they are amounts.
 AS_LABELS = -1.5
+# This many columns of whole numbers keep their indicators after the first fit.
+LABELLED = 4
 # The log prior of a product of two of: a line, a quadratic and a cubic.
 _PRODUCT_ODDS = np.log(single([[1, 0.2, 0.1], [0.2, 0.05, 0.03], [0.1, 0.03, 0.02]]))
 # The search for pairs multiplies at most this many values.
@@ -91,8 +93,8 @@ def _families(
             )
         )
     if sheet.factors:
-        declared = np.array(sheet.levels)[list(sheet.factors)] > 2
-        labels = tilt[:, layout.factors] + single(np.where(declared, 0, AS_LABELS))
+        declared = xp.asarray(sheet.levels)[layout.factors] > 2
+        labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
         families.append(
             Family([], np.ones(1, np.float32), columns.levels, labels, (free[layout.factors] > 0) & declared, 0, alone)
         )
@@ -192,7 +194,9 @@ def learn(
     n_curves, n_pairs = (min(count, math.ceil(count * room)) for count in (n_curves, n_pairs))
     n_curves = max(n_curves, min(kept, p))
     curves, chosen, pair_tilt = xp.arange(n_curves), layout.pairs, tilt[:, :0]
-    if n_pairs or n_curves < p:
+    declared = np.array(sheet.levels, int)[list(sheet.factors)] > 2
+    factors = np.arange(min(len(declared), declared.sum() + LABELLED))
+    if n_pairs or n_curves < p or len(factors) < len(declared):
         first = likelihood._replace(weights=likelihood.weights[:1])
         columns = expand(layout, sheet.values, outlines)
         state = averaging.fit(
@@ -202,6 +206,8 @@ def learn(
         if n_curves < p:
             curved = (abs(layout.scales.leading[:, 2]).sum(axis=1) > 0) & (np.array(sheet.levels) <= 2)
             curves = largest(xp.where(free > 0, np.inf, xp.where(curved, odds, -1e9)), n_curves)
+        if len(factors) < len(declared):
+            factors = largest(xp.where(declared, np.inf, state.odds[-2][:, :, 0].max(axis=0)), len(factors))
         if n_pairs:
             chosen = _find_pairs(outlines, first.pull(first.local(state.index, state.cutoff))[0][:, 0], odds, n_pairs)
             pair_tilt = (_heredity(odds) + xp.where(tilt > -np.inf, 0, tilt))[:, chosen].sum(axis=2).astype(np.float32)
@@ -213,6 +219,7 @@ def learn(
     )
     outlined_count = p * (n_curves < p)
     layout = layout._replace(outlines=layout.outlines[:outlined_count], curves=curves, means=means, pairs=chosen)
+    layout = layout._replace(factors=layout.factors[factors], known=layout.known[factors])
     columns = expand(layout, sheet.values, outlines[:outlined_count])
     families = _families(sheet, layout, columns, prior, tilt, pair_tilt, free)
     return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, MOST_ROUNDS))
@@ -240,8 +247,10 @@ def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fi
     def refit() -> State:
         state = averaging.fit(fitted.columns, fitted.families, bent, MOST_ROUNDS, straight)
         after = held_out(bent, state.index).errors[0]
-        saved = weights @ (losses.value(before, straight.cutoff) - losses.value(after, straight.cutoff))
-        return either(saved > BEND_EVIDENCE * noise, lambda: state._replace(index=state.index[:1]), lambda: straight)
+        saved = weights * (losses.value(before, straight.cutoff) - losses.value(after, straight.cutoff))
+        # The gain must also stand out from its own noise, or one far row could win it.
+        gains = (saved.sum() > BEND_EVIDENCE * noise) & (saved.sum() ** 2 > BEND_EVIDENCE * (saved**2).sum())
+        return either(gains, lambda: state._replace(index=state.index[:1]), lambda: straight)
 
     # Tukey's test of the squared index spares the refit where it could not gain.
     local, outputs = held_out(likelihood, straight.index), len(likelihood.multipliers)
