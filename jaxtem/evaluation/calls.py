@@ -8,7 +8,6 @@ import pandas as pd
 
 from ..recipes.allocation import best_arms
 from ..reports import ranking
-from ..reports.averages import Means
 from ..reports.rule import cost_line
 from ..reports.summary import describe, study_sections
 from ..runtime import lanes
@@ -32,11 +31,14 @@ def _rankings(judged: Judge, choices: Choices, level: float) -> list[pd.DataFram
 
 def _gain(judged: Judge, choices: Choices, level: float) -> tuple[int, float, tuple[float, float]]:
     """The best single arm within the budget, and the rule's gain over it."""
-    study, rivals = judged.study, judged.worth
-    if judged.budget is not None:
-        usual = rivals[:, [study.arms.baseline]]
-        rivals = usual + judged.budget * (rivals - usual)
-    over_arms, each_arm = Means.of(judged.followed(choices) - rivals, study), np.eye(study.n_arms)
+    study, share = judged.study, 1 if judged.budget is None else judged.budget
+
+    def over_rivals(worth: np.ndarray) -> np.ndarray:
+        rivals = share * worth + (1 - share) * worth[:, [study.arms.baseline]]
+        rivals[:, study.arms.baseline] = worth[:, study.arms.baseline]
+        return judged.followed(worth, [choices]) - rivals
+
+    over_arms, each_arm = judged.means(over_rivals), np.eye(study.n_arms)
     gains = over_arms.along(each_arm, level)
     # Whichever arm was luckiest sets the upper limit, so that limit allows for there being several.
     upper = over_arms.along(each_arm, 1 - (1 - level) / study.n_arms)["upper"].min()
@@ -46,8 +48,8 @@ def _gain(judged: Judge, choices: Choices, level: float) -> tuple[int, float, tu
 
 def _evaluation(judged: Judge, choices: Choices, level: float) -> Evaluation:
     study, arms, chosen = judged.study, judged.study.arms, choices.queue.within(judged.budget)
-    net = judged.sign * np.hstack([judged.worth, judged.followed(choices)])
-    values = Means.of(net, study).along(np.eye(study.n_arms + 1), level)
+    net = judged.means(lambda worth: np.hstack([worth, judged.followed(worth, [choices])]))
+    values = net.along(judged.sign * np.eye(study.n_arms + 1), level)
     values["recommended"] = np.bincount(chosen, study.weights, study.n_arms + 1) / study.weights.sum()
     best, gain, gain_interval = _gain(judged, choices, level)
     rate, curve, calibration = _rankings(judged, choices, level)
@@ -63,7 +65,7 @@ def _evaluation(judged: Judge, choices: Choices, level: float) -> Evaluation:
         gain=gain,
         gain_interval=gain_interval,
         reference=arms.labels[arms.baseline],
-        qini=ranking.qini(choices.queue, judged.worth, study, judged.budget, level),
+        qini=ranking.qini(choices.queue, judged.means, study, judged.budget, level),
         rate=rate.droplevel(1),
         rate_curve=curve,
         calibration=calibration,
@@ -161,9 +163,12 @@ def compare(
     seed = options.check_run(random_state, progress)
     with lanes.working(progress):
         judged, choices = judge(list(models.values()), X, y, keywords, given, budget=budget, cv=cv, seed=seed)
-    study, net = judged.study, judged.sign * np.hstack([judged.followed(each) for each in choices])
-    table = Means.of(net - net[:, :1], study).along(np.eye(len(models)), level)
-    table.insert(0, "value", np.average(net, axis=0, weights=study.weights))
+
+    def differences(worth: np.ndarray) -> np.ndarray:
+        return (followed := judged.followed(worth, choices)) - followed[:, :1]
+
+    study, table = judged.study, judged.means(differences).along(judged.sign * np.eye(len(models)), level)
+    table.insert(0, "value", judged.sign * np.average(judged.followed(judged.worth, choices), 0, study.weights))
     leaving = [each.queue.within(judged.budget) != study.arms.baseline for each in choices]
     table["treated"] = np.average(leaving, axis=1, weights=study.weights)
     return table.rename(columns={"estimate": "difference"}).set_axis(pd.Index(models, name="rule", tupleize_cols=False))

@@ -1,6 +1,7 @@
 """Rules and the doubly robust scores that judge them, on one set of folds."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..estimators.fitted import FittedEstimator
 from ..estimators.folds import held_out_rows, refuse_small_folds
 from ..recipes.allocation import Queue, net_worth
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
-from ..reports.averages import aipw_scores
+from ..reports.averages import Means
 from ..runtime import lanes
 from ..study import options
 from ..study.costs import read_budget, read_cost
@@ -38,6 +39,8 @@ class Judge:
 
     nuisances: Nuisances
     scores: np.ndarray
+    extrapolation: np.ndarray
+    """The outcome model's variance in each arm's mean, where no row like these had that arm."""
     maximize: bool
     costs: np.ndarray
     budget: float | None
@@ -55,9 +58,19 @@ class Judge:
         """The scores net of costs, turned so that larger is better."""
         return net_worth(self.scores, self.maximize, self.costs)
 
-    def followed(self, choices: Choices) -> np.ndarray:
-        """(row, 1): the ``worth`` of each row's chosen arm."""
-        return np.take_along_axis(self.worth, choices.queue.within(self.budget)[:, None], 1)
+    def followed(self, worth: np.ndarray, choices: list[Choices]) -> np.ndarray:
+        """(row, rule): the ``worth`` of the arm that each rule gives each row."""
+        return np.take_along_axis(worth, np.column_stack([each.queue.within(self.budget) for each in choices]), 1)
+
+    def means(self, columns: Callable[[np.ndarray], np.ndarray]) -> Means:
+        """Of ``columns(worth)``, a linear function. An arm's extrapolation falls on the rows that seldom have it."""
+        means, weights = Means.of(columns(self.worth), self.study), self.study.weights
+        rarity = 1 / self.nuisances.fitted.chances.clip(min=1 / len(weights))
+        errors = rarity / np.average(rarity, axis=0, weights=weights) * np.sqrt(self.extrapolation)
+        moves = np.array(
+            [np.average(columns(errors * arm), axis=0, weights=weights) for arm in np.eye(errors.shape[1])]
+        )
+        return replace(means, covariance=means.covariance + moves.T @ moves)
 
 
 def _cross_fit(
@@ -113,5 +126,6 @@ def judge(
     for (at, model), benefit in zip(refitted.items(), benefits, strict=True):
         queue = Queue.of(net_worth(benefit, maximize, model.costs), study.arms.baseline, study.weights, folds)
         choices[at] = Choices(type(model.final).__name__, benefit, model.final._benefit_has_units, folds, queue)
-    scores = aipw_scores(nuisances)
-    return Judge(nuisances, scores, maximize, costs, budget), [choices[at] for at in range(len(models))]
+    found = nuisances.scores()
+    judged = Judge(nuisances, found.scores[0], found.extrapolation[0], maximize, costs, budget)
+    return judged, [choices[at] for at in range(len(models))]

@@ -4,6 +4,8 @@ Rows are ranked within their fold. Across folds, a model's level is negatively r
 and that would pass for a ranking.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy.special import xlogy
@@ -55,11 +57,14 @@ def calibration(
     return pd.concat(frames, names=["group"]).droplevel(1)
 
 
-def qini(queue: Queue, worth: np.ndarray, study: Study, budget: float | None, level: float) -> pd.DataFrame:
-    """The gain over the reference arm at each budget (Sverdrup et al., 2025), from (row, arm) scores net of costs."""
-    budgets, gains = np.union1d(SHARES.round(2), [0, budget or 0]), worth - worth[:, [queue.reference]]
+def qini(
+    queue: Queue, means: Callable[[Callable], Means], study: Study, budget: float | None, level: float
+) -> pd.DataFrame:
+    """The gain over the reference arm at each budget. ``means`` averages a function of the (row, arm) net scores."""
+    budgets, reference = np.union1d(SHARES.round(2), [0, budget or 0]), queue.reference
     chosen = np.column_stack([queue.within(each) for each in budgets])
-    curve = Means.of(np.take_along_axis(gains, chosen, 1), study).along(np.eye(len(budgets)), level)
-    curve.insert(0, "treated", np.average(chosen != queue.reference, axis=0, weights=study.weights))
-    best_other = np.delete(np.average(gains, axis=0, weights=study.weights), queue.reference).max()
+    gains = means(lambda worth: np.take_along_axis(worth, chosen, 1) - worth[:, [reference]])
+    curve, arms = gains.along(np.eye(len(budgets)), level), means(np.asarray).estimate
+    curve.insert(0, "treated", np.average(chosen != reference, axis=0, weights=study.weights))
+    best_other = np.delete(arms, reference).max() - arms[reference]
     return curve.assign(random=budgets * best_other).set_index(pd.Index(budgets, name="budget"))

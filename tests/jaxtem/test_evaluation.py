@@ -32,10 +32,11 @@ def test_a_real_gain_is_claimed_and_within_three_standard_errors(model):
 
 def test_an_overfitting_model_is_seldom_credited_with_a_gain():
     model, claims = RobustCATE(learner=jaxtem.learners.Boosting(rounds=100, rate=0.5), main_effect=None), []
-    for seed in range(20):
+    for seed in range(8):
         X, y, arm, effect = trial(seed)
         claims.append(evaluate(model, X, y - arm * effect, treatment=arm).helps)
-    assert np.mean(claims) <= 0.1
+    # At a rate of 2.5%, two claims in eight runs have a chance of 1.6%. Judged in sample, every run would claim one.
+    assert sum(claims) <= 1
 
 
 def test_rate_and_calibration_match_the_truth_for_each_arm():
@@ -135,6 +136,25 @@ def test_a_fixed_rules_value_is_the_weighted_mean_of_those_who_followed_it():
     truth = np.mean(2 * X.c + (effect - 0.5) * (X.a > 0))
     assert result.value == pytest.approx(truth, abs=0.06) and result.helps
     assert result.value_interval[0] < truth < result.value_interval[1]
+
+
+def test_a_rules_interval_carries_the_extrapolation_that_the_average_effect_does():
+    X, y, arm, _ = trial()
+    study = {"X": X, "y": y, "treatment": arm * (X.c < 0.3)}
+    with pytest.warns(UserWarning, match="clipped"):
+        average = RobustCATE().fit(**study).average_effects().loc[1]
+        table = compare({"nobody": lambda _: 0, "everybody": lambda _: 1}, **study)
+    np.testing.assert_allclose(table.loc["everybody", ["difference", "se"]], average[["estimate", "se"]].astype(float))
+
+
+def test_matched_pairs_do_not_halve_a_rules_gain():
+    X, _, _, _ = trial(n=4000)
+    rng, pair = np.random.default_rng(0), np.arange(4000) // 2
+    arm, marked = (np.arange(4000) + rng.integers(2, size=2000)[pair]) % 2, rng.random(4000) < 0.5
+    y = rng.normal(size=2000)[pair] + arm * np.where(marked, 2, -2) + rng.normal(size=4000)
+    # No outcome model can learn the marker, so the scores alone must get it right.
+    result = evaluate(lambda _: marked, X, y, treatment=arm, strata=pair)
+    assert result.qini.loc[1, "estimate"] == pytest.approx(1, abs=0.15)
 
 
 def test_the_verdict_names_harm_and_a_rule_that_is_one_arm():

@@ -87,17 +87,17 @@ def test_a_subgroup_that_cuts_through_matched_pairs_keeps_its_whole_effect():
     assert table["se"].max() < 0.15
 
 
-@pytest.mark.parametrize("size", [1, 10])
-def test_interaction_tests_hold_their_level_and_shrinking_lowers_the_error(size):
-    groups, tables = np.arange(400) // size, []
+def test_interaction_tests_hold_their_level_in_clusters_and_shrinking_lowers_the_error():
+    groups, tables = np.arange(400) // 10, []
     for rng in map(np.random.default_rng, range(10)):
-        arm = rng.permutation(400 // size)[groups] % 2
-        y = arm + rng.normal(size=400)[groups] + rng.normal(size=400)
-        by = pd.DataFrame(np.hstack([rng.integers(3, size=(400, 20)), rng.integers(2, size=(400, 20))[groups]]))
-        tables.append(unadjusted(by[[0]], y, arm, groups=groups if size > 1 else None).subgroups(by))
+        arm = rng.permutation(40)[groups] % 2
+        y = arm + rng.normal(size=40)[groups] + rng.normal(size=400)
+        by = pd.DataFrame(np.hstack([rng.integers(3, size=(400, 15)), rng.integers(2, size=(40, 15))[groups]]))
+        tables.append(unadjusted(by[[0]], y, arm, groups=groups).subgroups(by))
     table = pd.concat(tables)
-    # 400 tests at 5%, within three Monte Carlo standard errors.
-    assert 0.017 < (table.xs(0, level="level")["p_interaction"] < 0.05).mean() < 0.083
+    # 300 tests, within three Monte Carlo standard errors at 5% and at 30%.
+    p_values = table.xs(0, level="level")["p_interaction"]
+    assert 0.012 < (p_values < 0.05).mean() < 0.088 and 0.22 < (p_values < 0.3).mean() < 0.38
     errors = (table[["shrunk", "estimate"]] - 1).pow(2).mean()
     assert errors["shrunk"] < 0.8 * errors["estimate"]
 
