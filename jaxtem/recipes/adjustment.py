@@ -13,6 +13,7 @@ from ..learners import averaged
 from ..learners.sheets import Function, Sheet, over_rows
 from ..task import Task
 from . import outcome, outliers, propensity
+from .confounders import Confounders
 
 # Li et al.'s methods: the power of the propensity, whether the outcome models are removed from y, and whether
 # the weights are tapered under a robust loss.
@@ -81,10 +82,7 @@ class Adjustment:
     """The differences between ``outcomes`` that X alone would predict."""
     presence: Float[Array, "model covariate"]
     """Each covariate's probability of being in the main effect, the effect and the propensity."""
-    features: Float[Array, "direction row"]
-    """Functions of the covariates that the outcome depends on."""
-    informed: Float[Array, "direction"]
-    varying: Bool[Array, "direction"]
+    confounders: Confounders
 
     @property
     def received(self) -> Float[Array, "row arm"]:
@@ -132,6 +130,13 @@ class Adjustment:
                 by_x,
             )
         inverse, multipliers, mix = contrasts.method_terms(self.arm, chances, power)
+        if method == "r" and not self.settings.by_design:
+            # One Newton step on the propensities, which leaves the contrasts uncorrelated with the confounders.
+            variance = (mix * (1 - mix)).sum(axis=1)
+            variance = variance * self.weights.sum() / (weights @ variance)
+            move = self.confounders.least_move(weights * variance, weights[:, None] * (self.received - mix), 1)[0]
+            move = variance[:, None] * move
+            multipliers, mix = multipliers - move @ contrasts.coding(self.settings.n_arms), mix + move
         if removes_models:
             target = self.base.target - (mix * self.means).sum(axis=1)
         else:
@@ -262,10 +267,7 @@ def adjust(
         levels,
         function,
         effects,
-        presence,
-        features,
-        informed,
-        varying,
+        presence, Confounders.of(features, informed, varying, weights),
     )
 
 

@@ -1,8 +1,6 @@
 """Doubly robust scores for a target population, as a pure function.
 
-Shrunken nuisance models leave a little of every confounder behind, and many such remnants add up to a bias. So the
-inverse-propensity weights are moved, as little as possible, until they balance the functions of the covariates that
-the outcome depends on: exactly for those that matter much, and loosely for those that hardly do.
+The inverse-propensity weights are first moved, as little as possible, to balance the ``Confounders``.
 """
 
 from typing import NamedTuple
@@ -10,14 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..kernels.arrays import Array, in_turn, namespace, solve
+from ..kernels.arrays import Array, in_turn, namespace
 from .adjustment import Adjustment
 
 TARGETS = ("all", "treated", "overlap")
-# Functions are balanced as if their prior variance were this many times what the outcome model found.
-CAUTION = 10.0
-# A prior variance beyond this many times the sampling variance is as good as infinite.
-FLAT = 1e4
 
 
 class Scores(NamedTuple):
@@ -44,25 +38,17 @@ def _populations(adjustment: Adjustment, target: str, arm: int) -> tuple[Array, 
 
 def _balanced(adjustment: Adjustment, members: Array, start: Array, residual: Array) -> tuple[Array, Array]:
     """The (population, row) weights nearest to ``start`` that balance the features, and ``Scores.extrapolation``."""
-    xp, weights, informed = namespace(members), adjustment.weights, adjustment.informed
-    total, features = weights.sum(), adjustment.features.astype(weights.dtype)
-    features = features - (features @ weights / total)[:, None]
-    features = features / ((features**2 @ weights).clip(min=1e-20) ** 0.5)[:, None]
-    features = xp.concatenate([xp.full_like(weights, total**-0.5)[None], features])
-    wanted = features @ (members * weights).T
+    xp, weights, confounders = namespace(members), adjustment.weights, adjustment.confounders
+    wanted = (members * weights).T
 
     def within(own: Float[Array, "row"]) -> tuple[Array, Array]:
-        share = own @ weights / total
+        share = own @ weights / weights.sum()
         # A small arm's own curve departs from the main effect by the whole of the effect's variation.
-        prior = informed / (1 - informed) * xp.where(adjustment.varying, (1 - share) / share, 1)
-        root = xp.concatenate([xp.ones(1, weights.dtype), (CAUTION * prior).clip(max=FLAT / share) ** 0.5])
-        inside = features * (own * weights)
-        precision = root[:, None] * (inside @ features.T) * root + np.diag(np.arange(len(root)) > 0)
-        step = solve(precision, root[:, None] * (wanted - inside @ start.T))
+        move, left = confounders.least_move(own * weights, wanted - (start * own * weights).T, (1 - share) / share)
         noise = (own * weights**2) @ residual**2 / (own @ weights)
         # The other arms' rows have shown the main effect, so only its posterior variance is at stake.
-        doubt = xp.where(adjustment.varying, 1, 1 - informed) @ step[1:] ** 2 * noise / CAUTION
-        return (root[:, None] * step).T @ features * own, doubt / (members @ weights) ** 2
+        doubt = xp.where(confounders.varying, 1, 1 - confounders.informed) @ left * noise
+        return move.T * own, doubt / (members @ weights) ** 2
 
     moves, doubt = in_turn(within, adjustment.received.T)
     return start + moves.sum(axis=0), doubt.T

@@ -55,7 +55,10 @@ class Means:
         if len(leverage) < 2:
             return cls(estimate, np.full((len(estimate),) * 2, np.nan), 1)
         influence = group_sums((scores - estimate) * weights[:, None], units) / np.sqrt(1 - leverage)[:, None]
-        return cls(estimate, influence.T @ influence, freedom)
+        # When a few units carry the variance, as large weights or bills do, it is known no better than from those few.
+        sizes = (influence**2).sum(axis=1) if len(estimate) == 1 else influence.var(axis=1)
+        excess = (sizes**2).sum() / max(sizes.sum() ** 2, 1e-300) - 3 / (freedom + 1)
+        return cls(estimate, influence.T @ influence, 1 / (1 / freedom + max(excess, 0) / 2))
 
     @classmethod
     def by_population(cls, found: Scores, study: Study) -> list["Means"]:
