@@ -137,7 +137,9 @@ def _geometry(columns: Columns, families: list[Family], likelihood: Any, noise: 
     means = columns.adjoint()(weights, 0 * total) / total[:, None]
     for family, (own, values) in zip(families, _grams(columns, families, weights, means), strict=False):
         left, inflation = likelihood.by_design(values)
-        spectrum = evidence.spectrum(own * left.reshape(*left.shape, *[1] * (own.ndim - 2)), family.roots, parts)
+        spectrum = evidence.spectrum(
+            own * left.reshape(*left.shape, *[1] * (own.ndim - 2)), family.roots, parts, total[:, None] * left
+        )
         spectra.append(spectrum._replace(left=left, inflation=inflation))
     part = np.repeat(np.arange(len(parts)), parts)
     return Geometry(weights, total[part], means[part], spectra)
@@ -168,7 +170,9 @@ def _with_bend(geometry: Geometry, likelihood: Any, local: Local, noise: Noise) 
     column = likelihood.bend_column(local)
     mean = weights @ column / weights.sum(axis=1)
     own = (weights * (column - mean[:, None]) ** 2).sum(axis=1).reshape(-1, 1, 1)
-    spectrum = evidence.spectrum(own, [], parts, MOST_BEND**2 / noise.dispersion[:, 0].reshape(-1, 1, 1, 1, 1))
+    spectrum = evidence.spectrum(
+        own, [], parts, 0 * own[..., 0], MOST_BEND**2 / noise.dispersion[:, 0].reshape(-1, 1, 1, 1, 1)
+    )
     means = xp.concatenate([geometry.means[:, :-1], mean[np.repeat(np.arange(len(parts)), parts), None]], axis=1)
     return geometry._replace(means=means, spectra=[*geometry.spectra, spectrum])
 

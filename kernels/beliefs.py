@@ -72,9 +72,17 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(
-    own: Float[Array, "part term column *column"], roots: list[Array], parts: tuple[int, ...], most: Array = np.inf
+    own: Float[Array, "part term column *column"],
+    roots: list[Array],
+    parts: tuple[int, ...],
+    even: Float[Array, "part #term"],
+    most: Array = np.inf,
 ) -> Spectrum:
-    """``most`` bounds the prior variances, over the noise variance."""
+    """``most`` bounds the prior variances, over the noise variance.
+
+    ``even`` is the information that a function of unit variance would have if all rows told the same. No shape is
+    scaled to less, or one that lives where the rows tell nothing could take any size.
+    """
     xp, part = namespace(own), np.repeat(np.arange(len(parts)), parts)
     sets, axes = [] if roots else [own[:, :, None]], []
     for root in roots:
@@ -86,7 +94,9 @@ def spectrum(
     gains, occam = [], []
     for values in sets:
         total = values.sum(axis=3)[..., None, None]
-        variances = xp.minimum(SCALES[:, None] * (total > 1e-6) / total.clip(min=1e-6), most)
+        variances = xp.minimum(
+            SCALES[:, None] * (total > 1e-6) / xp.maximum(total, even[..., None, None, None] / 2 + 1e-6), most
+        )
         signal = variances * values[:, :, :, None]
         gains.append(variances / (1 + signal))
         occam.append(xp.log1p(signal).sum(axis=4) * single(parts).reshape(-1, 1, 1, 1) / 2)

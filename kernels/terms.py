@@ -188,8 +188,8 @@ def curve_roots(scales: Scales, columns: Float[Array, "curve ramp row"], free: I
     kinds = np.repeat(np.arange(5), [1, 1, 1, WAVES, len(order)])
 
     sample = columns[:, :, :: -(-columns.shape[2] // SAMPLED_ROWS)]
-    sizes = ((functions @ (sample @ sample.swapaxes(1, 2) / sample.shape[2])) * functions).sum(axis=2)
-    sizes = sizes @ single(kinds[:, None] == kinds)
+    gram = sample @ sample.swapaxes(1, 2) / sample.shape[2]
+    sizes = (functions @ gram * functions).sum(axis=2) @ single(kinds[:, None] == kinds)
     rank = np.concatenate([[1, count, 1], np.full(WAVES, count), order.clip(min=2) + (order == 1) * count])
     shares = xp.where(
         free[:, None, None] > 0, (rank <= free[:, None, None]).astype(sizes.dtype), CURVE_SHAPES[:, kinds]
@@ -206,6 +206,8 @@ def curve_roots(scales: Scales, columns: Float[Array, "curve ramp row"], free: I
     past = single(middles > HINGES[:, None])
     local = [lines * near(SOFT_STEPS, 0.07), (lines > 0) * near(SHARP_STEPS, 0.015), lines * past, lines * (1 - past)]
     local = xp.pad(xp.concatenate(local, axis=1), ((0, 0), (0, 0), (0, 1)))
+    local = local / local.max(axis=2, keepdims=True).clip(min=1e-20)
+    local = local * ((local @ gram * local).sum(axis=2, keepdims=True).clip(min=0) + 0.1 / sample.shape[2]) ** -0.5
     return [broad[:, :3], broad[:, 3:, :, :3], local[..., None]]
 
 

@@ -267,7 +267,8 @@ def adjust(
         levels,
         function,
         effects,
-        presence, Confounders.of(features, informed, varying, weights),
+        presence,
+        Confounders.of(features, informed, varying, weights),
     )
 
 

@@ -5,7 +5,6 @@ The inverse-propensity weights are first moved, as little as possible, to balanc
 
 from typing import NamedTuple
 
-import numpy as np
 from jaxtyping import Float
 
 from ..kernels.arrays import Array, in_turn, namespace

@@ -32,7 +32,9 @@ class Confounders(NamedTuple):
         values *= (xp.einsum("ji,ji,i->j", values, values, weights).clip(min=1e-20) ** -0.5)[:, None]
         return cls(values, informed, varying)
 
-    def least_move(self, mass: Float[Array, "row"], excess: Float[Array, "row column"], effect: Array) -> tuple[Array, Array]:
+    def least_move(
+        self, mass: Float[Array, "row"], excess: Float[Array, "row column"], effect: Array
+    ) -> tuple[Array, Array]:
         """The smallest (row, column) ``move`` for which the functions' products with ``mass * move`` are those with ``excess``.
 
         Also returns (function, column) what is left unbalanced, squared and times its prior variance over the noise's.
