@@ -1,8 +1,8 @@
 """Time every public call: ``python bench/sweep.py [--data FOLDER] [--only REGEX] [--inputs NAME ...] [--scaling]``.
 
-Each model starts in a fresh process. A call's first time and the peak memory so far are taken from a frame, and it
-is then timed warm, from an array and from a frame.
-``--scaling`` instead grows the rows to 2,000,000 and counts compilations.
+Each model starts in a fresh process, with a frame. A call is timed once as it comes, with the peak memory so far, and
+once warm. ``--scaling`` instead grows the rows, columns, levels and arms tenfold, and counts compilations.
+With an older release on ``PYTHONPATH``, the calls that it lacks are left out.
 """
 
 import argparse
@@ -29,10 +29,14 @@ LONG_FIT = 15
 REAL = ("actg175", "star", "hypertension", "hillstrom")
 
 
-def synthetic(n: int, p: int):
+def synthetic(n: int, p: int, arms: int = 2, levels: int = 0):
     rng = np.random.default_rng(7)
-    X, arm = rng.normal(size=(n, p)), rng.integers(2, size=n)
-    return X, X[:, 2] + arm * (X[:, 0] + np.sin(2 * X[:, 1])) + rng.standard_t(5, n), {"treatment": arm}
+    X, arm = rng.normal(size=(n, p)), rng.integers(arms, size=n)
+    y = X[:, 2] + arm % 2 * (X[:, 0] + np.sin(2 * X[:, 1])) + rng.standard_t(5, n)
+    if levels:
+        site = rng.integers(levels, size=n)
+        X, y = pd.DataFrame(X).assign(site=pd.Categorical(site)), y + site % 2
+    return X, y, {"treatment": arm}
 
 
 def fitting(model):
@@ -57,6 +61,21 @@ def plot(model):
 def simulating(X, *_):
     design = jaxtem.designs.planted(X, min(len(X), 2000), lambda rows: 1.0)
     return lambda: jaxtem.simulate(design, ModifierSelector(), replicates=10)
+
+
+def asking(model, method: str):
+    """A report that takes a covariate's name, or none."""
+    return lambda X, *_: lambda: getattr(model, method)(*[[X.columns[0]]] * (method == "subgroups"))
+
+
+def comparing(X, y, keywords):
+    models = {"selector": ModifierSelector(), "tree": jaxtem.PolicyTree()}
+    return lambda: jaxtem.compare(models, X, y, **keywords)
+
+
+def censored(X, y, keywords):
+    time, end = pd.Series(y).rank(pct=True).to_numpy(), np.random.default_rng(0).uniform(0, 2, len(y))
+    return fitting(RobustCATE())(X, jaxtem.Survival(np.minimum(time, end), time <= end, 0.7), keywords)
 
 
 def life(model, **uses):
@@ -92,25 +111,41 @@ JOBS = {
     "evaluate": {"": lambda X, y, keywords: lambda: jaxtem.evaluate(ModifierSelector(), X, y, **keywords)},
     "simulate": {"10 replicates": simulating},
 }
+if hasattr(jaxtem, "PolicyTree"):
+    REPORTED = RobustCATE()
+    JOBS["reports"] = {"fit": fitting(REPORTED)}
+    JOBS["reports"] |= {each: asking(REPORTED, each) for each in ("subgroups", "balance", "sensitivity")}
+    JOBS |= {"tree": {"fit": fitting(jaxtem.PolicyTree())}, "compare": {"": comparing}, "survival": {"fit": censored}}
+# Each entry is (rows, columns, arms, levels), and then the same with one of them ten times as large.
+GROWTH = {
+    "rows": [(20_000, 20, 2, 0), (200_000, 20, 2, 0)],
+    "many rows": [(200_000, 20, 2, 0), (2_000_000, 20, 2, 0)],
+    "columns": [(2000, 10, 2, 0), (2000, 100, 2, 0)],
+    "many columns": [(1000, 2000, 2, 0), (1000, 20_000, 2, 0)],
+    "arms": [(6000, 10, 2, 0), (6000, 10, 20, 0)],
+    "levels": [(6000, 10, 2, 30), (6000, 10, 2, 300)],
+}
 
 
 def measure(job: str, name: str, folder: str | None) -> dict:
     X, y, keywords = synthetic(*SIZES[name]) if name in SIZES else getattr(real_data, name)(folder)
     if job == "owl" and len(np.unique(keywords["treatment"])) > 2:
         return {}
-    forms = {"array": X, "frame": pd.DataFrame(X).add_prefix("x")} if name in SIZES else {"frame": X}
-    rows = {}
+    X, rows = pd.DataFrame(X).add_prefix("x") if name in SIZES else X, {}
     for step, prepare in JOBS[job].items():
-        row = rows[f"{job} {step}"] = {"first s": seconds(prepare(forms["frame"], y, keywords)), "peak GB": peak_gb()}
+        row = rows[f"{job} {step}"] = {"first s": seconds(prepare(X, y, keywords)), "peak GB": peak_gb()}
         if step != "fit" or row["first s"] < LONG_FIT:
-            row |= {f"warm {form} s": seconds(prepare(each, y, keywords)) for form, each in forms.items()}
+            row["warm s"] = seconds(prepare(X, y, keywords))
     return rows
 
 
-def grown(estimator: str, n: int, p: int) -> dict:
-    X, y, keywords = synthetic(n, p)
-    fit = fitting(getattr(jaxtem, estimator)())(X, y, keywords)
-    return {"s": warm(fit, budget=8) if n < 10**6 else seconds(fit), "peak GB": peak_gb()}
+def grown(estimator: str, direction: str) -> dict:
+    row = {}
+    for size, shape in zip(("small", "large"), GROWTH[direction], strict=True):
+        fit = fitting(getattr(jaxtem, estimator)())(*synthetic(*shape))
+        first = seconds(fit)
+        row |= {f"{size} s": seconds(fit) if first < LONG_FIT else first, f"{size} GB": peak_gb()}
+    return row | {"times slower": row["large s"] / row["small s"]}
 
 
 def many_sizes(estimator: str) -> dict:
@@ -139,9 +174,10 @@ if __name__ == "__main__":
     parser.add_argument("--scaling", action="store_true")
     arguments, both = parser.parse_args(), ("ModifierSelector", "RobustCATE")
     if arguments.scaling:
-        show("Many sizes", {each: fresh(many_sizes, each) for each in both})
-        shapes = [(20_000, 20), (200_000, 20), (2_000_000, 20), (1000, 2000), (1000, 20_000)]
-        show("Growth", {(each, *shape): fresh(grown, each, *shape) for each in both for shape in shapes})
+        chosen = [(each, way) for each in both for way in GROWTH if re.search(arguments.only, f"{each} {way}")]
+        show("Growth", {each: fresh(grown, *each) for each in chosen})
+        if not arguments.only:
+            show("Many sizes", {each: fresh(many_sizes, each) for each in both})
     else:
         print(
             f"import jaxtem: {warm(lambda: subprocess.run([sys.executable, '-c', 'import jaxtem'], check=True)):.2f} s"
