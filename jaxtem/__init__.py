@@ -14,6 +14,7 @@ from .screening import screen
 from .simulation.runs import selection_rates, simulate, summarize
 from .study.columns import Columns
 from .study.glossary import explain as _explain
+from .study.survival import Survival
 
 if TYPE_CHECKING:
     from . import plots
@@ -26,6 +27,7 @@ __all__ = [
     "OutcomeWeightedRule",
     "PolicyTree",
     "RobustCATE",
+    "Survival",
     "compare",
     "designs",
     "evaluate",

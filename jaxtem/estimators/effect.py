@@ -42,7 +42,7 @@ class Effect:
     averages: averages.Means
     facts: Facts
     span: float = np.inf
-    """The most by which two arms can differ: the distance between a binary outcome's values."""
+    """The most by which two arms can differ: the distance between a binary outcome's values, or a horizon."""
 
     def contrasts(self, values: np.ndarray) -> np.ndarray:
         """The model's (row, contrast) predictions, drawn in where two arms would differ by more than ``span``."""
@@ -94,11 +94,10 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
     ) -> Self:
         """Store a finished fit. Nothing before this point has touched the estimator."""
         study, scores = nuisances.study, nuisances.scores()
-        span = float(np.ptp(study.y)) if nuisances.fitted.settings.binary else np.inf
         means, facts = averages.Means.by_population(scores, study)[0], describe(nuisances, method, task.loss)
         training = Training(nuisances, table, task, fit, scores, extra, study.covariates.fingerprint())
         frame = Frame(study.covariates.schema, study.arms, columns, self.maximize)
-        return self._adopt(frame, Effect(fit.model, nuisances.scale, means, facts, span), training)
+        return self._adopt(frame, Effect(fit.model, nuisances.scale, means, facts, study.outcome.span), training)
 
     def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
         """A result that is computed from the training rows on first use, and then kept."""

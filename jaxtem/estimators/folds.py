@@ -67,4 +67,4 @@ def training_keywords(study: Study, rows: np.ndarray) -> dict[str, Any]:
 
 def fit_without(model: FittedEstimator, study: Study, held_out: np.ndarray) -> FittedEstimator:
     rows = np.flatnonzero(~held_out)
-    return clone(model).fit(study.covariates.take(rows), study.y[rows], **training_keywords(study, rows))
+    return clone(model).fit(study.covariates.take(rows), study.outcome.as_given(rows), **training_keywords(study, rows))

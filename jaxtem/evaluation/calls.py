@@ -72,7 +72,7 @@ def _evaluation(judged: Judge, choices: Choices, level: float) -> Evaluation:
         recommendations=pd.Series(arms.name(chosen), study.index, name="recommendation"),
         personal=bool(pd.Series(chosen).groupby(choices.batches).nunique().max() > 1),
         budget=judged.budget,
-        outcome=study.outcome,
+        outcome=study.outcome.name,
         level=level,
         _title=f"Evaluation of {choices.name}: {len(chosen):,} rows" + f" in {fits} folds" * int(fits > 1),
         _study=sections,

@@ -76,7 +76,7 @@ class Refitted:
             model, keywords = clone(self.model), training_keywords(study, train)
             prefix = "" if sklearn.get_config()["enable_metadata_routing"] else f"{model.steps[-1][0]}__"
             keywords = {prefix + name: value for name, value in keywords.items()}
-            model.fit(_safe_indexing(X, study.kept[train]), study.y[train], **keywords)
+            model.fit(_safe_indexing(X, study.kept[train]), study.outcome.as_given(train), **keywords)
             new = _safe_indexing(X, study.kept[test])
             model, new = model[-1], model[:-1].transform(new) if len(model) > 1 else new
         return model._benefit_by_label(new, study.arms.labels)

@@ -183,7 +183,7 @@ def _plain_outcomes(base: Task, arm: Array, given: Given, settings: Settings) ->
     return means, ~outliers.has_point_mass(base.target) & outliers.favours_huber(residual, arm, centred)
 
 
-def _merged_folds(base: Task) -> Task:
+def merged_folds(base: Task) -> Task:
     """The task with its folds joined into fewer: equal ones, unless the rows are so many that it does not matter."""
     divisors = [count for count in range(FOLDS, base.n_folds) if base.n_folds % count == 0]
     count = min(base.n_folds, *divisors, FEW_FOLDS if len(base.target) > MANY_ROWS else base.n_folds)
@@ -197,7 +197,7 @@ def adjust(
     xp, n_arms, (p, rows) = namespace(sheet, base, arm), settings.n_arms, sheet.values.shape
     received = (arm[:, None] == np.arange(n_arms)).astype(weights.dtype)
     shares = propensity.arm_shares(received, weights, base.design)
-    task = _merged_folds(base)
+    task = merged_folds(base)
     folds, (taken, inverse) = task.folds, given.sample or (slice(None), 1)
     if given.sample:
         task = task.take(taken)

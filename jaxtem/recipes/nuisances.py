@@ -18,10 +18,12 @@ from ..sampling import deal, generator
 from ..study import options
 from ..study.covariates import Table
 from ..study.messages import some, warn
+from ..study.outcome import Followed
 from ..study.reading import Study
 from ..task import Task
 from . import balancing, outliers, propensity
 from .adjustment import Adjustment, Given, Settings, adjust, base_task, settled
+from .completion import Models
 from .survey import NONE, Survey, outcome_target, survey
 
 # Beyond this many rows the models are fitted to a sample, which grows as the root of the rows. Their errors enter
@@ -70,6 +72,7 @@ class Nuisances:
     coding: Coding
     columns: np.ndarray
     """The columns of X that the models read."""
+    followed: Followed | None = None
 
     @property
     def base(self) -> Task:
@@ -77,7 +80,7 @@ class Nuisances:
 
     @property
     def observed(self) -> np.ndarray:
-        """The standardised outcome, as given."""
+        """The standardised outcome as given, or its pseudo-outcome."""
         return (self.study.y - self.centre) / self.scale
 
     @property
@@ -206,24 +209,31 @@ def fit_nuisances(
         return _fit(study, recipe, candidates, keep)
     if recipe not in known:
         known[recipe] = _fit(study, recipe, candidates, keep)
-    return replace(known[recipe], study=study)
+    return replace(known[recipe], study=replace(study, y=known[recipe].study.y))
 
 
 def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.ndarray) -> Nuisances:
-    y, by_design = study.y, study.propensity is not None or recipe.assignment == "randomized"
-    standard, folds = outliers.standardise(y, recipe.loss != "squared"), make_folds(study, recipe.cv, recipe.seed)
-    base = base_task(
-        y, standard, study.weights, folds=folds, n_folds=int(folds.max()) + 1, design=study.design, seed=recipe.seed
+    outcome, by_design = study.outcome, study.propensity is not None or recipe.assignment == "randomized"
+    loss, folds, sample = (
+        outcome.loss(recipe.loss),
+        make_folds(study, recipe.cv, recipe.seed),
+        _sample(study, recipe.seed),
     )
+    fields = {"folds": folds, "n_folds": int(folds.max()) + 1, "design": study.design, "seed": recipe.seed}
     shares = propensity.arm_shares(study.received, study.weights, study.design)
     design = shares if study.propensity is None else study.propensity
     varies_outside = bool(np.ptp(design, axis=0).max() > 1e-9) or (study.adjust is not None and not by_design)
 
-    targets = [outcome_target(study, base.target)] if recipe.main_effect is not None else []
+    signals = outcome.signals(study.arm) or [outcome.values] * (recipe.main_effect is not None)
+    targets = [outcome_target(study, signal, loss) for signal in signals]
     if varies_outside or not by_design:
         targets.append(design[:, 1:] if by_design else (study.received - shares)[:, 1:])
     seen = survey(study, targets, keep, candidates)
     coding, sheet = code(seen.table)
+    completed = outcome.complete(Models(study, sheet, fields, sample), loss)
+    study, y = replace(study, y=completed.pseudo), completed.target
+    standard = outliers.standardise(y, loss != "squared")
+    base = base_task(y, standard, study.weights * completed.weights, **fields)
     chances, means = study.propensity, None
     if not by_design and recipe.assignment != "auto":
         chances = _from_classifier(recipe.assignment, study, seen.table.select(np.arange(len(seen.names))), base)
@@ -232,7 +242,7 @@ def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.n
     settings = Settings(
         n_arms=study.n_arms,
         modifiers=len(seen.columns),
-        loss=recipe.loss,
+        loss=completed.loss,
         binary=bool(((y == y.min()) | (y == y.max())).all()),
         estimates_arm=not by_design and chances is None,
         estimates_outcome=recipe.main_effect == "auto",
@@ -240,11 +250,19 @@ def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.n
         varies_outside=varies_outside,
         stratum_column=seen.has_stratum,
     )
-    given = Given(chances, means, _sample(study, recipe.seed))
+    given = Given(chances, means, sample)
     fitted = settled(stages.run(adjust, sheet, base, study.arm, study.weights, given, settings=settings))
     aside, assignment = np.flatnonzero(standard.aside), _describe_assignment(study, recipe)
     nuisances = Nuisances(
-        study, fitted, float(standard.centre), float(standard.scale), aside, assignment, coding, seen.columns
+        study,
+        fitted,
+        float(standard.centre),
+        float(standard.scale),
+        aside,
+        assignment,
+        coding,
+        seen.columns,
+        completed.followed,
     )
     _check_overlap(nuisances, seen)
     if len(aside):

@@ -44,7 +44,7 @@ def _summary(fitted: Fitted, function: Function, robust: Array, count: int) -> O
     return Outcome(function, xp.asarray(robust), averaged.presence(fitted), directions, informed, varying)
 
 
-def _loadings(task: Task, arm: Int[Array, "row"], n_arms: int) -> Float[Array, "output arm"]:
+def arm_loadings(task: Task, arm: Int[Array, "row"], n_arms: int) -> Float[Array, "output arm"]:
     xp, basis = namespace(task, arm), single(coding(n_arms))
     shares = single(task.weights @ (arm[:, None] == np.arange(n_arms)) / task.weights.sum())
     centred = basis - shares @ basis
@@ -53,7 +53,7 @@ def _loadings(task: Task, arm: Int[Array, "row"], n_arms: int) -> Float[Array, "
 
 def fit_risk(outlined: Outlined, task: Task, arm: Array, n_arms: int, count: int) -> Outcome:
     """For an outcome with two values, on the logit scale."""
-    xp, target, loadings = namespace(task, arm), single(task.target), _loadings(task, arm, n_arms)
+    xp, target, loadings = namespace(task, arm), single(task.target), arm_loadings(task, arm, n_arms)
     low, span = target.min(), target.max() - target.min()
     event, weights = single(target > low)[None], averaged.lane_weights(task.weights, task.folds, task.n_folds)
     # Half an event and half a survivor are added, so that an arm without events has a finite logit.
@@ -71,7 +71,7 @@ def fit_risk(outlined: Outlined, task: Task, arm: Array, n_arms: int, count: int
 
 def fit_mean(outlined: Outlined, task: Task, arm: Array, n_arms: int, count: int, loss: str) -> Outcome:
     """Under ``"auto"`` a fit by squared loss is judged, and a robust fit that follows is judged again."""
-    xp, target, loadings = namespace(task, arm), single(task.target), _loadings(task, arm, n_arms)
+    xp, target, loadings = namespace(task, arm), single(task.target), arm_loadings(task, arm, n_arms)
     weights, multipliers = averaged.lane_weights(task.weights, task.folds, task.n_folds), loadings[:, arm]
     may_resist = ~outliers.has_point_mass(target) if loss == "auto" else None
     size = 1.0 if task.design.clusters is None else single(task.design.clusters.size[task.design.clusters.code]).mean()

@@ -8,6 +8,7 @@ from ..blocks.candidates import Candidates
 from ..blocks.search import Search, tamed
 from ..study.covariates import Covariates, Table
 from ..study.reading import Study
+from .outliers import standardise
 
 NONE = np.zeros(0, int)
 # A table is taken whole if it has at most this many columns and, beyond the least number, this many values.
@@ -63,6 +64,7 @@ def survey(study: Study, targets: list[np.ndarray], keep: np.ndarray, candidates
     return Survey(replace(table, omitted=omitted), names, columns, has_stratum)
 
 
-def outcome_target(study: Study, target: np.ndarray) -> np.ndarray:
-    """The outcome within its strata, for a search."""
-    return tamed(study.design.within(target, study.weights))
+def outcome_target(study: Study, y: np.ndarray, loss: str) -> np.ndarray:
+    """The standardised outcome within its strata, for a search."""
+    centre, scale, aside = standardise(y, loss != "squared")
+    return tamed(study.design.within(np.where(aside, 0, y - centre) / max(scale, 1e-300), study.weights))

@@ -133,8 +133,9 @@ class Cells:
     @cached_property
     def crude(self) -> np.ndarray:
         """(subgroup, arm) means of the outcome, with sampling weights and no other adjustment."""
-        weights = self.totals(self._study.weights)
-        return self.totals(self._study.weights * self._study.y) / np.where(weights > 0, weights, np.nan)
+        y = self._study.outcome.shown(self._study.y)
+        weights = self.totals(self._study.weights * ~np.isnan(y))
+        return self.totals(self._study.weights * np.nan_to_num(y)) / np.where(weights > 0, weights, np.nan)
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """(subgroup, arm) sums of one value for each row."""

@@ -89,7 +89,9 @@ class EffectResult:
         """Each training row's outcome, arm and index h(X): its predicted effect less the mean one."""
         study, values, _ = self.training("plots.index")
         effect = self.benefit(values) @ self.frame.arms.contrast(arm, versus)
-        return pd.DataFrame({"index": effect - effect.mean(), "y": study.y, "arm": study.arms.name(study.arm)})
+        return pd.DataFrame(
+            {"index": effect - effect.mean(), "y": study.outcome.shown(study.y), "arm": study.arms.name(study.arm)}
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,7 @@ def _comparison(
 
 def _covariate(scored: Scored, groups: pd.Series, versus: int, scale: Scale, level: float) -> pd.DataFrame:
     study, subgroup = scored.study, groups.cat.codes.to_numpy().astype(int)
-    cells, tables = Cells(scored, subgroup), []
+    cells, tables, events = Cells(scored, subgroup), [], study.outcome.events
     sizes, weights = cells.totals(np.ones(len(subgroup))).astype(int), cells.totals(study.weights)
     for arm in (code for code in study.arms.order if code != versus):
         arms = [arm, versus]
@@ -73,7 +73,9 @@ def _covariate(scored: Scored, groups: pd.Series, versus: int, scale: Scale, lev
             freedom = cells.joint_freedom(arms, helmert(known.sum()) @ np.eye(len(known))[known])
             p_value = _interaction(estimate[known], among, freedom)
         columns = {"arm": study.arms.labels[arm], "versus": study.arms.labels[versus], "n": sizes.sum(axis=1)}
-        described = {"n": sizes} | ({"events": cells.totals(study.y).round().astype(int)} if study.binary else {})
+        described = {"n": sizes} | (
+            {} if events is None else {"events": cells.totals(1.0 * events).round().astype(int)}
+        )
         for name, values in (described | {"mean": cells.crude}).items():
             columns |= {f"{name}_arm": values[:, arm], f"{name}_versus": values[:, versus]}
         tables.append(pd.DataFrame(columns).join(effects).assign(shrunk=shrunk, p_interaction=p_value))

@@ -1,6 +1,6 @@
 """What a summary says of a study and of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,10 @@ class Facts:
     """How many isolated outcomes the curves leave out."""
     lacking: np.ndarray | None = None
     """For each arm, the rows whose like all but never have it. Last come the rows that lack any arm."""
+    tallies: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each arm's rows of some kinds, such as events or missing outcomes."""
+    notes: list[str] = field(default_factory=list)
+    """What is estimated and assumed of an outcome that was not seen whole."""
 
     @property
     def overlaps_poorly(self) -> bool:
@@ -54,7 +58,7 @@ class Facts:
 def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
     study, propensity, lacking = nuisances.study, nuisances.propensity, nuisances.lacking
     return Facts(
-        outcome=study.outcome,
+        outcome=study.outcome.name,
         method=method,
         loss=loss,
         assignment=nuisances.assignment,
@@ -63,21 +67,22 @@ def describe(nuisances: Nuisances, method: str, loss: str) -> Facts:
         clusters=0 if study.clusters is None else int(study.clusters.max()) + 1,
         clipped=int((lacking & (propensity > 0)).any(axis=1).sum()),
         capped=0,
-        event=study.event,
+        event=study.outcome.event,
         binary=study.binary,
         aside=len(nuisances.aside),
         lacking=np.append(lacking.sum(axis=0), lacking.any(axis=1).sum()),
+        tallies={name: np.bincount(study.arm, rows).astype(int) for name, rows in study.outcome.tallies().items()},
+        notes=study.outcome.notes(),
     )
 
 
 def study_sections(arms: Arms, maximize: bool, facts: Facts, aside: Any) -> dict[str, list]:
     order = arms.order
     ranges = [" to ".join(dict.fromkeys(f"{limit:.2f}" for limit in facts.overlap[code])) for code in order]
-    table = pd.DataFrame(
-        {"arm": [str(arms.labels[code]) for code in order], "rows": facts.counts[order], "propensity": ranges}
-    )
+    counts = {name: each[order] for name, each in ({"rows": facts.counts} | facts.tallies).items()}
+    table = pd.DataFrame({"arm": [str(arms.labels[code]) for code in order], **counts, "propensity": ranges})
     assignment = f"Assignment: {facts.assignment}." + f" {facts.clipped} rows were clipped." * bool(facts.clipped)
-    outcome = [f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if maximize else 'Smaller'} is better."]
+    outcome = [*facts.notes, f"Loss: {_ESTIMATES[facts.loss]}. {'Larger' if maximize else 'Smaller'} is better."]
     if facts.event is not None:
         outcome.insert(0, f"The event is {facts.event!r}: effects are differences in its probability.")
     if facts.capped:

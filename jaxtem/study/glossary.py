@@ -8,7 +8,8 @@ from typing import Any
 
 ARGUMENTS = {
     "X": "covariates, with a row for each person: an array, a pandas or Polars frame, or ``Columns``.",
-    "y": "the outcome: continuous, a count, binary (0/1, boolean or 'Yes'/'No'), or a ``Survival``.",
+    "y": "the outcome: continuous, a count, binary (0/1, boolean or 'Yes'/'No'), or a ``Survival``. NaN is "
+    "taken as missing at random.",
     "treatment": "each row's arm. There may be 2 to 32, labelled by numbers, booleans or text.",
     "adjust": "further covariates, for the propensity and outcome models alone.",
     "strata": "blocks within which the arms were assigned. The columns of a frame are crossed.",

@@ -23,12 +23,15 @@ def _copies(
     # With few rows, reductions are fast only along the columns.
     values = covariates.read(columns).T.astype(np.float64, order="C")
     first_rows = np.unique(arm, return_index=True)[1]
+    varies = (values[first_rows] != values[0]).any(axis=0)
     same_in_arm = (values == values[first_rows[arm]]).all(axis=0)
+    if (lacking := np.isnan(y)).any():
+        values, y = values[~lacking], y[~lacking]
     values -= values[0].copy()
     values -= values.mean(axis=0)
     y, length = y - y.mean(), np.sqrt(np.einsum("ij,ij->j", values, values))
     linear = abs(y @ values) >= (1 - 1e-9) * length * np.linalg.norm(y)
-    return linear & (length > 0), same_in_arm & (length > 0)
+    return linear & (length > 0) & y.any(), same_in_arm & varies
 
 
 def _example(covariates: Covariates, column: int, arm: np.ndarray, labels: list) -> str:
@@ -42,7 +45,11 @@ def _example(covariates: Covariates, column: int, arm: np.ndarray, labels: list)
 
 def refuse_copies(covariates: Covariates, y: np.ndarray, arm: np.ndarray, labels: list) -> None:
     """Refuse a covariate that is the outcome or the treatment again. A few rows rule out nearly every column."""
-    telling: list = [np.unique(arm, return_index=True)[1], [y.argmin(), y.argmax()], np.linspace(0, len(y) - 1, 20)]
+    telling: list = [
+        np.unique(arm, return_index=True)[1],
+        [np.nanargmin(y), np.nanargmax(y)],
+        np.linspace(0, len(y) - 1, 20),
+    ]
     few = np.unique(np.concatenate(telling).astype(int))
     sample = covariates.take(few)
 

@@ -13,7 +13,9 @@ from .arms import Arms
 from .covariates import Covariates
 from .design import read_design
 from .messages import held_warnings, some
-from .outcome import read_outcome, refuse_codes, refuse_constant
+from .missing import Missing
+from .outcome import Outcome, read_plain
+from .survival import Censored, Survival
 from .tables import read_covariates
 
 KEYWORDS = ("treatment", "adjust", "strata", "propensity", "sample_weight", "groups")
@@ -27,8 +29,8 @@ class Study:
     covariates: Covariates
     adjust: Covariates | None
     y: np.ndarray
-    outcome: str
-    """The name of y."""
+    """A number for each row. Those that ``outcome`` lacks are NaN, until the nuisances put its pseudo-outcome here."""
+    outcome: Outcome
     arm: np.ndarray
     arms: Arms
     strata: np.ndarray | None
@@ -40,8 +42,6 @@ class Study:
     index: pd.Index
     kept: np.ndarray
     given: vectors.Rows
-    event: str | None = None
-    """The label that counts as 1, if y was given as labels."""
 
     @property
     def n_arms(self) -> int:
@@ -49,7 +49,7 @@ class Study:
 
     @property
     def binary(self) -> bool:
-        return bool(np.isin(self.y, (0, 1)).all())
+        return self.outcome.binary
 
     @property
     def received(self) -> np.ndarray:
@@ -59,6 +59,14 @@ class Study:
     @property
     def shares(self) -> np.ndarray:
         return np.bincount(self.arm, self.weights) / self.weights.sum()
+
+
+def _read_outcome(rows: vectors.Rows, y: Any) -> Outcome:
+    if isinstance(y, Survival):
+        rows.align("y", len(y), y.index)
+        return Censored.of(y)
+    plain = read_plain(rows, y)
+    return Missing(plain.values, plain.name, plain.event) if plain.incomplete else plain
 
 
 def read_study(
@@ -74,14 +82,13 @@ def read_study(
 ) -> Study:
     covariates = read_covariates(X)
     rows = vectors.Rows(covariates.shape[0], covariates.index)
-    outcome = name if isinstance(name := getattr(y, "name", None), str) and name else "outcome"
-    y, event = read_outcome(rows, y)
+    outcome = _read_outcome(rows, y)
     treatment = rows.labels("treatment", treatment)
     weights = vectors.read_weights(rows, sample_weight)
     kept = np.flatnonzero(weights)
     arm, labels = vectors.read_arms(treatment.iloc[kept])
-    refuse_constant(y := y[kept])
-    refuse_codes(y)
+    index = (pd.RangeIndex(rows.count) if rows.index is None else rows.index)[kept]
+    (outcome := outcome.take(kept)).check(arm, labels, index)
 
     if adjust is not None:
         is_vector = np.ndim(adjust) == 1 and not isinstance(adjust, pd.Series)
@@ -107,12 +114,13 @@ def read_study(
     if len(kept) < rows.count:
         covariates, adjust = covariates.take(kept), adjust and adjust.take(kept)
     for table in filter(None, (covariates, adjust)):
-        leaks.refuse_copies(table, y, arm, labels)
+        for column in outcome.columns():
+            leaks.refuse_copies(table, column, arm, labels)
         leaks.refuse_deciding(table, arm, labels, clusters)
     return Study(
         covariates=covariates,
         adjust=adjust,
-        y=y,
+        y=outcome.values,
         outcome=outcome,
         arm=arm,
         arms=Arms.with_reference(labels, reference),
@@ -125,7 +133,6 @@ def read_study(
         index=(pd.RangeIndex(rows.count) if rows.index is None else rows.index)[kept],
         kept=kept,
         given=rows,
-        event=event,
     )
 
 

@@ -17,12 +17,15 @@ LEAST_ARM_SIZE = 3
 class Rows:
     """Checks that every argument describes the same rows, and names those rows in messages."""
 
-    def __init__(self, count: int, index: pd.Index | None) -> None:
-        self.count, self.index, self._indexed = count, index, "X"
+    def __init__(self, count: int, index: pd.Index | None, first: str = "X") -> None:
+        self.count, self.index, self._first, self._indexed = count, index, first, first
 
     def align(self, name: str, count: int, index: pd.Index | None) -> None:
         if count != self.count:
-            raise ValueError(f"{name} has {count} rows but X has {self.count}. Give one value for each row of X.")
+            raise ValueError(
+                f"{name} has {count} rows but {self._first} has {self.count}. "
+                f"Give one value for each row of {self._first}."
+            )
         if self.index is None:
             self.index, self._indexed = index, name
         elif index is not None and not index.equals(self.index):
@@ -59,7 +62,7 @@ class Rows:
             labels = rows if self.index is None else self.index[rows]
             raise ValueError(f"{name} has {len(rows)} {problem}, in rows {some(labels)}. {remedy}")
 
-    def numbers(self, name: str, data: Any, hint: str = "It must hold numbers.") -> np.ndarray:
+    def numbers(self, name: str, data: Any, hint: str = "It must hold numbers.", *, gaps: bool = False) -> np.ndarray:
         series = self.vector(name, data, hint)
         series = series.astype(object) if isinstance(series.dtype, pd.CategoricalDtype) else series
         if not frames.holds_numbers(series):
@@ -68,7 +71,9 @@ class Rows:
             shown = some((culprits if len(culprits) else text).unique(), 3)
             raise TypeError(f"{name} holds values such as {shown}, not numbers. {hint}")
         values = frames.as_floats(series)
-        self.refuse(name, ~np.isfinite(values), "missing or infinite values")
+        self.refuse(
+            name, np.isinf(values) if gaps else ~np.isfinite(values), "missing or " * (not gaps) + "infinite values"
+        )
         return values
 
     def labels(self, name: str, data: Any) -> pd.Series:

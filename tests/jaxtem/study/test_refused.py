@@ -22,7 +22,7 @@ def spoil(values, value):
 CASES = {
     "lengths": ({"y": Y[:-1]}, "399 rows but X has 400"),
     "indexes": ({"y": pd.Series(Y)[::-1]}, "indexes of X and y.*399"),
-    "missing y": ({"y": spoil(Y, np.nan)}, "y has 2 missing.*rows 3, 9"),
+    "no y": ({"y": np.where(ARM == 1, np.nan, Y)}, "y is missing in .* rows of arm 1"),
     "infinite y": ({"y": spoil(Y, np.inf)}, "y has 2.*rows 3, 9"),
     "missing arm": ({"treatment": spoil(ARM, np.nan)}, "treatment has 2 missing.*3, 9"),
     "blank arm": ({"treatment": spoil(ARM.astype(str), " ")}, "treatment has 2 missing.*3, 9"),
