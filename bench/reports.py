@@ -43,11 +43,10 @@ def study(design: str, rng: np.random.Generator, modifier: float = 0.0) -> tuple
 
 
 def subgroups(replicates: str = "500", *designs: str) -> None:
+    """A design's name may end in a modifier, as in ``rows+2``."""
     rows = {}
-    for design, modifier in [
-        *((each, 0) for each in designs or DESIGNS),
-        *[("rows", 0.5), ("rows", 2)] * (not designs),
-    ]:
+    for name in designs or (*DESIGNS, "rows+0.5", "rows+2"):
+        design, modifier = name.partition("+")[0], float(name.partition("+")[2] or 0)
         tables, is_ratio = [], design == "risk ratio"
         for seed in range(int(replicates)):
             X, y, keywords = study(design, np.random.default_rng([15, seed]), modifier)

@@ -6,10 +6,11 @@ The parts are speed (which needs pystreed), regret, coverage, nulls and hillstro
 import sys
 from pathlib import Path
 
+import hard_studies
 import numpy as np
 import pandas as pd
 from measuring import seconds, show, warm
-from reports import DESIGNS, study
+from reports import study
 
 import jaxtem
 from jaxtem import PolicyTree, RobustCATE
@@ -107,11 +108,11 @@ def regret(replicates: str = "30") -> None:
     show(f"Held-out regret at depth 2, 2000 x 3, {replicates} replicates", rows)
 
 
-def coverage(replicates: str = "300") -> None:
+def coverage(replicates: str = "150") -> None:
     rules, rows = {"now": lambda X: X.age > 0, "new": lambda X: (X.age > 0) | (X.region == "N")}, {}
     # With the modifier at 1, the effect is 2 in the north and 1 elsewhere.
     value, difference = 0.5 * 1.25, 0.5 * 0.25 * 2
-    for design in ("rows", "matched pairs", "40 clusters", "observational"):
+    for design in ("matched pairs", "40 clusters", "observational"):
         found = []
         for seed in range(int(replicates)):
             X, y, keywords = study(design, np.random.default_rng([15, seed]), 1)
@@ -130,19 +131,20 @@ def coverage(replicates: str = "300") -> None:
     show(f"Fixed rules, {replicates} replicates", rows)
 
 
-def nulls(replicates: str = "100") -> None:
-    """The arms are equal, which is where a gain is most easily claimed."""
-    rows = {}
-    for design in DESIGNS[:-1]:
+def nulls(replicates: str = "40") -> None:
+    """The effect is taken out, since equal arms are where a gain is most easily claimed."""
+    small = [hard_studies.matched_sets, hard_studies.paired_clusters, hard_studies.cluster_covariates]
+    large = [hard_studies.unequal_allocation, hard_studies.small_known_propensity, hard_studies.large_clusters]
+    for design in small + large:
         claims = []
-        for seed in range(int(replicates)):
-            X, y, keywords = study(design, np.random.default_rng([15, seed]))
-            y = y - (keywords["treatment"] > 0)
-            claims.append(
-                {type(m).__name__: jaxtem.evaluate(m, X, y, **keywords).helps for m in (RobustCATE(), PolicyTree())}
-            )
-        rows[design] = pd.DataFrame(claims).mean()
-    show(f"A gain claimed where the arms are equal, {replicates} replicates", rows)
+        for seed in range(int(replicates) // (1 if design in small else 4)):
+            X, y, keywords, effect = design(np.random.default_rng([15, seed]))
+            y = y - effect * keywords["treatment"]
+            claims.append([jaxtem.evaluate(model, X, y, **keywords).helps for model in (RobustCATE(), PolicyTree())])
+        print(
+            f"{design.__name__}: RobustCATE and PolicyTree claim {np.sum(claims, axis=0)} in {len(claims)} runs",
+            flush=True,
+        )
 
 
 def hillstrom(folder: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from ..estimators.fitted import FittedEstimator
 from ..estimators.folds import held_out_rows, refuse_small_folds
 from ..recipes.allocation import Queue, net_worth
+from ..recipes.balancing import Scores
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.averages import Means
 from ..runtime import lanes
@@ -75,9 +76,10 @@ class Judge:
 
 def _cross_fit(
     models: list[rules.Refitted], X: Any, study: Study, recipe: Recipe, tests: np.ndarray
-) -> tuple[np.ndarray, Nuisances]:
-    """(model, row, arm) held-out benefits, and the nuisances that will judge them."""
+) -> tuple[np.ndarray, Nuisances, Scores]:
+    """(model, row, arm) held-out benefits, and the nuisances and scores that will judge them."""
     jobs = list(product(range(len(models)), range(len(tests))))
+    refits, trees = ([job for job in jobs if models[job[0]].takes_scores == kind] for kind in (False, True))
 
     def work(job: tuple[int, int] | None) -> tuple[Any, list]:
         with held_warnings() as held:
@@ -85,14 +87,19 @@ def _cross_fit(
         # What a fold says of the data, the fit on all rows says once.
         return result, [warning for warning in held if job is None or warning[1] is not UserWarning]
 
+    def grow(job: tuple[int, int]) -> np.ndarray:
+        return models[job[0]].benefit_from(found.scores[0], study, tests[job[1]])
+
     width = study.covariates.lanes if all(each.model is each.final for each in models) else 1
-    results, raised = zip(*lanes.run(work, [None, *jobs], width=width, label="Evaluating"), strict=True)
+    (nuisances, *results), raised = zip(*lanes.run(work, [None, *refits], width=width, label="Evaluating"), strict=True)
     for warning in dict.fromkeys(chain(*raised)):
         warn(*warning)
+    found = nuisances.scores()
+    results += lanes.run(grow, trees, width=width, label="Growing trees") if trees else []
     benefits = np.empty((len(models), len(study.y), study.n_arms))
-    for (model, fold), each in zip(jobs, results[1:], strict=True):
+    for (model, fold), each in zip(refits + trees, results, strict=True):
         benefits[model, tests[fold]] = each
-    return benefits, results[0]
+    return benefits, nuisances, found
 
 
 def _fixed(rule: Any, X: Any, study: Study, maximize: bool) -> Choices:
@@ -122,10 +129,9 @@ def judge(
     folds = tests.argmax(axis=0)
     if refitted:
         refuse_small_folds(study, tests, cv)
-    benefits, nuisances = _cross_fit(list(refitted.values()), X, study, recipe, tests)
+    benefits, nuisances, found = _cross_fit(list(refitted.values()), X, study, recipe, tests)
     for (at, model), benefit in zip(refitted.items(), benefits, strict=True):
         queue = Queue.of(net_worth(benefit, maximize, model.costs), study.arms.baseline, study.weights, folds)
         choices[at] = Choices(type(model.final).__name__, benefit, model.final._benefit_has_units, folds, queue)
-    found = nuisances.scores()
     judged = Judge(nuisances, found.scores[0], found.extrapolation[0], maximize, costs, budget)
     return judged, [choices[at] for at in range(len(models))]

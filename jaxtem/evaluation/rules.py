@@ -66,6 +66,17 @@ class Refitted:
         final._check_cost(cost)
         return cls(model, final, read_cost(cost, study.arms))
 
+    @property
+    def takes_scores(self) -> bool:
+        """Whether this is a tree that would compute the evaluation's own scores again in every fold."""
+        return isinstance(self.model, PolicyTree) and self.model.main_effect == "auto"
+
+    def benefit_from(self, scores: np.ndarray, study: Study, held_out: np.ndarray) -> np.ndarray:
+        """As ``benefit``. Held-out outcomes reach the tree only through nuisances, to which scores are orthogonal."""
+        train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        rows = study.covariates.take(train), study.arms, scores[train], self.costs, study.weights[train]
+        return clone(self.model)._grow(*rows, None)._benefit_by_label(study.covariates.take(test), study.arms.labels)
+
     def benefit(self, X: Any, study: Study, held_out: np.ndarray) -> np.ndarray:
         """Fit a copy without these rows, and return its (row, arm) benefits for them."""
         train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)

@@ -30,8 +30,13 @@ def test_a_real_gain_is_claimed_and_within_three_standard_errors(model):
     assert str(result).endswith(result.verdict) and result.rate.loc[1, "lower"] > 0
 
 
-def test_an_overfitting_model_is_seldom_credited_with_a_gain():
-    model, claims = RobustCATE(learner=jaxtem.learners.Boosting(rounds=100, rate=0.5), main_effect=None), []
+@pytest.mark.parametrize(
+    "model",
+    [RobustCATE(learner=jaxtem.learners.Boosting(rounds=100, rate=0.5), main_effect=None), PolicyTree()],
+    ids=["boosting", "tree"],
+)
+def test_an_overfitting_model_is_seldom_credited_with_a_gain(model):
+    claims = []
     for seed in range(8):
         X, y, arm, effect = trial(seed)
         claims.append(evaluate(model, X, y - arm * effect, treatment=arm).helps)
