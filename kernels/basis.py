@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .arrays import Array, in_turn, repeat
+from .arrays import Array, eigh, in_turn, repeat
 
 # Ranks are interpolated between these quantiles, which are closer in the tails to tame skewed covariates.
 RANK_LEVELS = (0.0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
 RAW_LEVELS = (0.0, 1.0)
 # A direction with less than this share of its block's variance is rounding error in float32.
 RANK_TOLERANCE = 2e-5
+# An eigenvalue's own rounding error, as a share of the largest.
+EIGEN_ERROR = 5e-7
+# Elimination runs over all blocks at once, which beats a call to LAPACK for each only while they are narrow.
+WIDEST_ELIMINATION = 32
 # A genotype is a byte: a count of 0, 1 or 2 alleles, or this or more for a gap.
 NO_CALL = 3
 
@@ -174,14 +178,19 @@ def interact(
 def whitener(
     gram: Float[Array, "group width width"], reference: Float[Array, "group width width"]
 ) -> tuple[Float[Array, "group width width"], Float[Array, "group"]]:
-    """W such that ``W gram W'`` is a 0/1 diagonal, and its rank, by pivoted Gram-Schmidt.
+    """W such that ``W gram W'`` is a 0/1 diagonal, and its rank, by pivoted Gram-Schmidt or, if wide, by eigenvectors.
 
     Directions whose variance is negligible beside ``reference`` get a row of zeros.
     """
     xp = gram.__array_namespace__()
     width = gram.shape[1]
-    eye = xp.eye(width, dtype=gram.dtype)[:, :, None]
     floor = RANK_TOLERANCE * xp.max(reference, axis=(1, 2)) + 1e-20
+    if width > WIDEST_ELIMINATION:
+        variances, axes = eigh(gram)
+        live = variances > floor[:, None] + EIGEN_ERROR * variances[:, -1:]
+        scaled = axes * (live * variances.clip(min=1e-20) ** -0.5)[:, None]
+        return scaled.swapaxes(1, 2)[:, ::-1], live.sum(axis=1).astype(gram.dtype)
+    eye = xp.eye(width, dtype=gram.dtype)[:, :, None]
 
     def eliminate(_: int, state: tuple) -> tuple:
         left, rows, done = state

@@ -13,6 +13,9 @@ from ..runtime.stages import Stage, on_host, resident
 from ..study.covariates import Covariates
 from .tiles import Tile
 
+# A block's cost grows with the cube of its levels times contrasts. Beyond this width the rarest levels are pooled.
+WIDEST = 768
+
 _over_slices = Stage(kernel.over_slices)
 
 
@@ -37,7 +40,7 @@ class Candidates:
         self._levels = kernel.RAW_LEVELS if raw else kernel.RANK_LEVELS
         self._indicators = np.zeros(self.count, int)
         for column, levels in covariates.schema.levels.items():
-            self._indicators[column] = memory.bucket(len(levels) - 1, least=4, steps=2)
+            self._indicators[column] = min(memory.bucket(len(levels) - 1, least=4, steps=2), WIDEST // contrasts)
         self.widths = np.where(self._indicators, self._indicators, df)
         values = self.n * int(self.widths.sum())
         self._small = on_host(values * contrasts)

@@ -74,7 +74,10 @@ class Tile:
 
     def _converted(self, block: np.ndarray, missing: Any, levels: tuple[float, ...]) -> Any:
         if self.indicators:
-            return self._upload(self._padded(block, np.float32))
+            codes = block.astype(np.int32)
+            for at in np.flatnonzero((highest := codes.max(axis=0)) > self.indicators):
+                codes[:, at] = pooling(codes[:, at], highest[at] + 1, self.indicators)[codes[:, at]]
+            return self._upload(self._padded(codes, np.float32))
         if is_narrow(block.dtype):
             padded = self._padded(block, block.dtype.newbyteorder("="))
         else:
@@ -87,6 +90,14 @@ class Tile:
             self.knots, self.missing = knots.reshape(*self.shape[:2], -1), bool(has_gaps)
         with np.errstate(over="ignore", invalid="ignore"):
             return (_compiled_units if self.compiled else _units)(stored, missing, self.knots, levels=levels)
+
+
+def pooling(codes: np.ndarray, levels: int, most: int) -> np.ndarray:
+    """A code of at most ``most`` for each of a factor's levels. If they are more, all but the commonest get zero."""
+    if codes.max() <= most:
+        return np.arange(levels)
+    place = 1 + np.argsort(np.argsort(-np.bincount(codes.astype(int), minlength=levels), kind="stable"))
+    return place * (place <= most)
 
 
 def _near_zero(block: np.ndarray) -> np.ndarray:

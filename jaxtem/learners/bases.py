@@ -146,10 +146,11 @@ def _spline_table(df: int) -> np.ndarray:
     return kernel.spline_columns(np.append(np.linspace(0, 1, 4 * GRID + 1), np.nan)[None], df, True)[0].T
 
 
-def candidate_basis(x: np.ndarray, levels: int, weights: np.ndarray, df: int, width: int) -> Basis:
-    """The ``width`` columns that raw-scale candidates gave this covariate."""
-    if levels:
-        return _indicators(levels, 1, width).centred(x, weights)
+def candidate_basis(x: np.ndarray, codes: np.ndarray, weights: np.ndarray, df: int, width: int) -> Basis:
+    """The ``width`` columns that raw-scale candidates gave this covariate. A factor has ``codes`` for its levels."""
+    if len(codes):
+        marks = np.append(codes, 0)[:, None] == np.arange(1, width + 1)
+        return Basis(marks.astype(float), np.zeros(width, int)).centred(x, weights)
     table = _spline_table(df)[:, :width]
     low, high = float(np.fmin.reduce(x)), float(np.fmax.reduce(x))
     return Basis(table, np.zeros(width, int), low, high - low or 1.0, step=1 / (4 * GRID)).centred(x, weights)

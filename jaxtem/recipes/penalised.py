@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks import path, solving
-from ..blocks.candidates import Candidates
+from ..blocks.candidates import WIDEST, Candidates
 from ..blocks.path import Path, PathOptions, Weightings
+from ..blocks.tiles import pooling
 from ..kernels.losses import LOSSES
 from ..kernels.path import Stop
 from ..learners.bases import candidate_basis
@@ -113,7 +114,7 @@ def curves(choice: Choice, columns: np.ndarray, table: Table, task: Task, df: in
         for column, levels in zip(columns, table.levels, strict=True)
     ]
     bases = [
-        candidate_basis(x, levels, task.weights, df, len(block))
+        candidate_basis(x, pooling(x, levels, WIDEST // m) if levels else np.zeros(0), task.weights, df, len(block))
         for x, levels, block in zip(table.values.T, table.levels, coef, strict=True)
     ]
     return Curves(np.arange(len(columns)), bases, np.vstack([choice.average, *coef]).astype(np.float64))
