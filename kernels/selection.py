@@ -15,7 +15,7 @@ from .projection import Problem, Projection, project
 
 EMPTY = -1
 MOST_ENTERING, MOST_ROUNDS = 32, 32
-# The first test has at least this many batches of draws. A close decision gets ``GROWTH`` times as many, at most twice.
+# A reported p-value has at least this many batches of draws. A close decision gets ``GROWTH`` times as many.
 LEAST_BATCHES, GROWTH = 4, 4
 # Further draws stop when a pass over the covariates would take this many multiplications.
 MOST_PRODUCTS = 2**36
@@ -171,19 +171,30 @@ class _Search(NamedTuple):
     rounds: Int[Array, ""]
 
 
-def _batches(source: Source, problem: Problem, alpha: float) -> tuple[int, int]:
-    """The batches of draws that the first test starts with, and the most that any test takes."""
-    least = LEAST_BATCHES * math.ceil(5 / alpha / (LEAST_BATCHES * wild.BATCH))
-    affordable = MOST_PRODUCTS // (source.size[1] * len(problem.multipliers) * wild.BATCH)
-    return least, min(max(affordable, least), least * GROWTH**2)
+def least_draws(alpha: float) -> int:
+    """What a reported p-value rests on, with the observed residual counted as a draw."""
+    return LEAST_BATCHES * wild.BATCH * math.ceil(5 / alpha / (LEAST_BATCHES * wild.BATCH))
 
 
 def search(
-    source: Source, problem: Problem, keep: Int[Array, "kept"], key: UInt32[Array, "2"], *, alpha: float, slots: int
+    source: Source,
+    problem: Problem,
+    keep: Int[Array, "kept"],
+    key: UInt32[Array, "2"],
+    *,
+    alpha: float,
+    slots: int,
+    test_only: bool = False,
 ) -> Selected:
-    """Add every covariate that beats the threshold given the model so far, prune, and repeat."""
-    xp, kept = namespace(source, problem, keep, key), len(keep)
-    least, most = _batches(source, problem, alpha)
+    """Add every covariate that beats the threshold given the model so far, prune, and repeat.
+
+    On a huge table the first test takes only the draws that its decision needs. With ``test_only`` it takes
+    ``least_draws`` or more, and the search ends there.
+    """
+    xp, kept, least = namespace(source, problem, keep, key), len(keep), least_draws(alpha) // wild.BATCH
+    affordable = MOST_PRODUCTS // (source.size[1] * len(problem.multipliers) * wild.BATCH)
+    first = least if test_only or affordable >= least else least // GROWTH
+    most = min(max(affordable, least), least * GROWTH**2)
     nothing = xp.zeros(source.size[0], xp.float32)
     blank = Look(nothing, nothing, xp.full((most, wild.BATCH), xp.inf, xp.float32))
 
@@ -192,7 +203,7 @@ def search(
         model = _pruned(source, problem, before.members, kept, state.threshold)
         repeats = (state.visited == xp.sort(model.members)).all(axis=1).any()
         done = repeats | before.overflow | (state.rounds == MOST_ROUNDS)
-        test = _test(source, problem, model, key, xp.where(is_first, least, least // GROWTH) * ~done, blank, alpha)
+        test = _test(source, problem, model, key, xp.where(is_first, first, least // GROWTH) * ~done, blank, alpha)
         # The model may spend half of the degrees of freedom.
         room = (model.fit.freedom - model.fit.span.any(axis=0).sum()) / 2
         entering = (test.log_p < test.threshold) & (xp.cumsum(test.rank) <= room)
@@ -205,7 +216,7 @@ def search(
         result = Selected(members[: kept + slots], p_value, draws, strongest, overflow)
         visited = put(state.visited, state.rounds % MOST_ROUNDS, xp.sort(model.members))
         settled = ~entering.any() & (model.log_p.max() <= test.threshold)
-        return done | settled, _Search(result, test.threshold, visited, state.rounds + 1), result
+        return done | settled | test_only, _Search(result, test.threshold, visited, state.rounds + 1), result
 
     members, zero = xp.concatenate([keep.astype(xp.int32), xp.full(slots, EMPTY, xp.int32)]), xp.zeros((), xp.int32)
     visited = xp.full((MOST_ROUNDS, len(members)), EMPTY - 1, xp.int32)

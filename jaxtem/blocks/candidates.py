@@ -97,6 +97,7 @@ class Candidates:
         ``beside`` gives each tile, by its first column, one more argument. ``expansion`` varies the basis.
         Columns that are only ``tested`` get the cheapest basis of the same span. A few columns run in NumPy.
         """
+        memory.recycle()
         on_device = resident((self._weights, arrays)) if any(tile.compiled for tile in self._tiles) else ()
         static: dict[str, Any] = {"kernel": function, "options": tuple(options.items())}
         keep = self._room >= 1, self._room >= memory.FLOAT

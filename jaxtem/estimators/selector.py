@@ -154,7 +154,7 @@ class ModifierSelector(EffectEstimator):
         table = nuisances.study.covariates.table(columns)
         method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
         self._keep(nuisances, columns, table, task, _refit(columns, table, task, plan), method=method, extra=plan)
-        self._deferred |= {"p_value": found.p_value, "keep": plan.keep, "selection": found}
+        self._deferred |= {"keep": plan.keep} | ({"selection": found} if found.is_settled(plan.alpha) else {})
         return self
 
     def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
@@ -215,7 +215,7 @@ class ModifierSelector(EffectEstimator):
     def _selection(self) -> selection.Selection:
         def test(training: Training) -> selection.Selection:
             plan = training.extra
-            return selection.select(plan.tested(training.unchanged()), training.task, plan.keep, plan.alpha)
+            return selection.first_test(plan.tested(training.unchanged()), training.task, plan.keep, plan.alpha)
 
         return self._later("selection", test)
 

@@ -17,10 +17,6 @@ from ..task import Task
 def as_problem(task: Task, *beside: Any) -> Problem:
     """A task as the tests' kernels take it: in single precision, and in JAX arrays if it or ``beside`` has any."""
     xp = namespace(task, beside)
-    if task.design.clusters is not None and isinstance(task.design.correlation, float):
-        task = task.but(
-            design=task.design.correlated_as(task.target - task.multipliers @ task.constant(), task.weights)
-        )
     target, multipliers, weights, correlation = (
         xp.asarray(each, xp.float32)
         for each in (task.target, task.multipliers.T.copy(), task.weights / task.weights.sum(), task.design.correlation)

@@ -78,6 +78,11 @@ class Selection(NamedTuple):
     """Whether no draw of the bootstrap was as extreme, so that ``p_value`` is only an upper bound."""
     runner_up: int | None
     """When nothing beyond ``keep`` is selected, the covariate that came closest."""
+    draws: int = 0
+
+    def is_settled(self, alpha: float) -> bool:
+        """Whether ``p_value`` has all its draws. If not, ``first_test`` supplies it."""
+        return self.draws + 1 >= selection.least_draws(alpha)
 
 
 def named(found: Selected, kept: int) -> Selection:
@@ -85,14 +90,23 @@ def named(found: Selected, kept: int) -> Selection:
     columns = np.sort(found.members[found.members != EMPTY]).astype(int)
     extreme = round(float(found.p_value) * (int(found.draws) + 1))
     runner_up = int(found.strongest) if len(columns) == kept and found.strongest != EMPTY else None
-    return Selection(columns, extreme / (int(found.draws) + 1), extreme == 1, runner_up)
+    return Selection(columns, extreme / (int(found.draws) + 1), extreme == 1, runner_up, int(found.draws))
+
+
+def _searched(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float, test_only: bool) -> Selection:
+    slots = min(candidates.count, selection.MOST_ENTERING * selection.MOST_ROUNDS)
+    arrays = _Tiled(candidates), as_problem(task), keep, _key(task)
+    return named(selection.search(*arrays, alpha=alpha, slots=slots, test_only=test_only), len(keep))
 
 
 def select(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -> Selection:
     """Add every covariate that beats the bootstrap threshold given the model so far, prune, and repeat."""
-    slots = min(candidates.count, selection.MOST_ENTERING * selection.MOST_ROUNDS)
-    source = _Tiled(candidates)
-    return named(selection.search(source, as_problem(task), keep, _key(task), alpha=alpha, slots=slots), len(keep))
+    return _searched(candidates, task, keep, alpha, test_only=False)
+
+
+def first_test(candidates: Candidates, task: Task, keep: np.ndarray, alpha: float) -> Selection:
+    """The first round of ``select``, with all the draws that a reported p-value needs."""
+    return _searched(candidates, task, keep, alpha, test_only=True)
 
 
 def picks_on_halves(

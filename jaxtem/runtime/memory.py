@@ -11,7 +11,7 @@ from . import limits
 
 FLOAT = 4
 # On a CPU a slice's basis should stay near the cache; an accelerator wants few, large ones.
-CPU_SLICE_BYTES, CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**20, 2**24, 2**31
+CPU_SLICE_BYTES, CPU_TILE_BYTES, ACCELERATOR_TILE_BYTES = 2**20, 2**25, 2**31
 # What may be kept between passes on a CPU, where rebuilding a tile costs little more than reading it.
 CPU_CACHE_BYTES = 2**29
 CHUNK_BYTES = 2**26
@@ -58,6 +58,14 @@ def aligned(shape: Any, dtype: Any = np.float32, new: Any = np.zeros) -> np.ndar
     buffer = new(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def recycle() -> None:
+    """Let tiles reuse each other's memory, whose fresh pages would cost a third as much as the work on them.
+
+    glibc hands a freed block back to the system unless it has seen a larger one freed, of up to 32 MB.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def pad(array: np.ndarray, size: int, axis: int = 0, value: float = 0, dtype: type | None = None) -> np.ndarray:

@@ -7,7 +7,6 @@ from scipy.integrate import quad
 from scipy.stats import binom, chi2
 from studies import trial
 
-import jaxtem
 from jaxtem import ModifierSelector
 from jaxtem.blocks.candidates import Candidates
 from jaxtem.kernels import scores, wild
@@ -15,6 +14,7 @@ from jaxtem.kernels.basis import rank_splines
 from jaxtem.recipes import evidence, selection
 from jaxtem.recipes.nuisances import Recipe, fit_nuisances
 from jaxtem.runtime import lanes
+from jaxtem.runtime.stages import Stage
 from jaxtem.study.reading import read_study
 
 PLAIN = {"main_effect": None, "assignment": "randomized", "loss": "squared"}
@@ -103,7 +103,7 @@ def test_the_pure_functions_map_over_replicates_and_equal_the_tiled_ones():
         return selection.calibrated(basis, task, keep, alpha=0.05, slots=3), evidence.screened(basis, task, keep)[0]
 
     arguments = [(X.to_numpy(), task) for (X, _, _), (_, task) in zip(studies, fits, strict=True)]
-    results = jax.jit(jax.vmap(both))(*jax.tree.map(lambda *each: np.stack(each), *arguments))
+    results = Stage(jax.vmap(both))(*jax.tree.map(lambda *each: np.stack(each), *arguments))
     for at, (candidates, task) in enumerate(fits):
         found, statistic = jax.tree.map(lambda each, at=at: np.asarray(each[at]), results)
         pure, tiled = selection.named(found, 1), selection.select(candidates, task, keep, 0.05)
@@ -132,10 +132,19 @@ def test_a_close_decision_takes_more_draws():
     assert np.mean(p_values) == pytest.approx(0.05, abs=0.015) and np.std(p_values) < 0.008
 
 
+def test_a_huge_table_is_selected_by_few_draws_and_reports_the_same_p_value(monkeypatch):
+    X, y, arm, _ = trial()
+    usual = ModifierSelector(**PLAIN).fit(X, y, treatment=arm)
+    monkeypatch.setattr("jaxtem.kernels.selection.MOST_PRODUCTS", 0)
+    assert selection.select(*prepared(X, y, arm), NONE, 0.05).draws == 49
+    huge = ModifierSelector(**PLAIN).fit(X, y, treatment=arm)
+    assert huge.selected_ == usual.selected_ and huge.heterogeneity_pvalue_ == usual.heterogeneity_pvalue_ == 0.005
+
+
 def test_the_summary_gives_a_floor_as_a_bound_and_names_the_runner_up():
     X, y, arm, effect = trial()
     assert "effect: p < 0.005 (no bootstrap" in str(ModifierSelector().fit(X, y, treatment=arm).summary())
-    model = ModifierSelector().fit(X, y - arm * effect + 0.1 * arm * X.a, treatment=arm)
+    model = ModifierSelector().fit(X, y - arm * effect + 0.22 * arm * X.a, treatment=arm)
     assert f"effect: p = {model.heterogeneity_pvalue_:.3g}." in (summary := str(model.summary()))
     assert "The runner-up was 'a'" in summary and not model.selected_
 
