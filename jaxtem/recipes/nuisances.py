@@ -24,7 +24,8 @@ from ..task import Task
 from . import balancing, outliers, propensity
 from .adjustment import Adjustment, Given, Settings, adjust, base_task, settled
 from .completion import Models
-from .survey import NONE, Survey, outcome_target, survey
+from .remainder import with_remainder
+from .survey import NONE, Survey, is_whole, outcome_target, survey
 
 # Beyond this many rows the models are fitted to a sample, which grows as the root of the rows. Their errors enter
 # an average as a product, so that keeps them below its standard error.
@@ -251,7 +252,11 @@ def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.n
         stratum_column=seen.has_stratum,
     )
     given = Given(chances, means, sample)
-    fitted = settled(stages.run(adjust, sheet, base, study.arm, study.weights, given, settings=settings))
+    fitted = stages.run(adjust, sheet, base, study.arm, study.weights, given, settings=settings)
+    for table in filter(None, (study.covariates, study.adjust)):
+        if settings.estimates_outcome and not by_design and not is_whole(table):
+            fitted = with_remainder(fitted, table, is_x=table is study.covariates)
+    fitted = settled(fitted)
     aside, assignment = np.flatnonzero(standard.aside), _describe_assignment(study, recipe)
     nuisances = Nuisances(
         study,
