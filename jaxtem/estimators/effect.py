@@ -23,6 +23,7 @@ from ..reports.result import EffectResult, TrainingRows
 from ..reports.scales import read_scale
 from ..reports.subgroups import crossed_table
 from ..reports.summary import Facts, describe, model_summary
+from ..reports.survival import SurvivalCurves
 from ..runtime import lanes
 from ..study import options
 from ..study.covariates import Table
@@ -295,8 +296,12 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
             rows = self._rows(what)
             return TrainingRows(rows.study, rows.table.values, rows.task)
 
+        def survival(by: Any, level: float) -> SurvivalCurves:
+            what = "plots.survival"
+            return SurvivalCurves(self._scored(what), self._rows(what).nuisances.followed, by, level)
+
         self._check_fitted()
-        return EffectResult(self._frame, self._result.facts, self._benefit, training)
+        return EffectResult(self._frame, self._result.facts, self._benefit, training, survival)
 
     def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
         """Lines that go above the summary's table of covariates, and a remark for some of its columns."""

@@ -3,6 +3,7 @@
 from ..study.glossary import explain as _explain
 from .decision import calibration, qini, rate
 from .effects import curve, curves, importances, index, marginal, overlap
+from .followup import survival
 from .forest import balance, subgroups
 from .rule import tree
 from .scans import against_n, manhattan, qq
@@ -25,6 +26,7 @@ __all__ = [
     "qq",
     "rate",
     "subgroups",
+    "survival",
     "tree",
 ]
 _explain(map(globals().get, __all__))

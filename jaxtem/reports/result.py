@@ -15,6 +15,7 @@ from ..study.reading import Study
 from ..task import Task
 from .averages import Means
 from .summary import Facts
+from .survival import SurvivalCurves
 
 GRID_POINTS, BACKGROUND_ROWS = 60, 300
 
@@ -36,12 +37,14 @@ class EffectResult:
     facts : the outcome's name, the loss, the arms' sizes and the like.
     benefit : from (row, covariate) values to (row, arm) outcomes, up to a term that the arms share.
     training : from the caller's name to the training rows. It raises for a loaded model.
+    survival : from ``by`` and a confidence level to the adjusted curves of a censored outcome.
     """
 
     frame: Frame
     facts: Facts
     benefit: Callable[[np.ndarray], np.ndarray]
     training: Callable[[str], TrainingRows]
+    survival: Callable[[Any, float], SurvivalCurves]
 
     def _values(self, X: Any) -> np.ndarray:
         if X is None:
@@ -89,9 +92,8 @@ class EffectResult:
         """Each training row's outcome, arm and index h(X): its predicted effect less the mean one."""
         study, values, _ = self.training("plots.index")
         effect = self.benefit(values) @ self.frame.arms.contrast(arm, versus)
-        return pd.DataFrame(
-            {"index": effect - effect.mean(), "y": study.outcome.shown(study.y), "arm": study.arms.name(study.arm)}
-        )
+        y, arm = study.outcome.shown(study.y), study.arms.name(study.arm)
+        return pd.DataFrame({"index": effect - effect.mean(), "y": y, "arm": arm}).dropna()
 
 
 @dataclass(frozen=True, eq=False)
