@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float, Int
 from .arrays import Array, namespace
 from .hazards import Exposure
 
-# The transformation is unbiased on any grid. More steps only recover a little of what censored rows have shown.
+# With the right hazard of censoring the transformation is unbiased on any grid, and with only the event's, to within
+# what censoring can do in one step. More steps recover little more of what censored rows have shown.
 STEPS = 20
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..learners.surfaces import Surface
 from ..study.design import read_design
 from ..study.messages import held_warnings
+from ..study.outcome import Outcome
 from .nuisances import Nuisances, Recipe, fit_nuisances
 
 
@@ -40,6 +41,9 @@ def _on_x_alone(nuisances: Nuisances, recipe: Recipe) -> Nuisances:
     weights = study.weights * (ratios if fitted.settings.varies_outside else 1)
     design = read_design(study.arm, None, study.clusters)
     study = replace(study, adjust=None, strata=None, strata_labels=None, propensity=None, design=design)
+    if study.outcome.incomplete:
+        # What was lost may have depended on the variables that are dropped here, so the pseudo-outcome is kept.
+        study, recipe = replace(study, outcome=Outcome(study.y, study.outcome.name)), replace(recipe, loss="squared")
     with held_warnings():
         plain = replace(recipe, assignment="randomized", main_effect="auto", cv=2)
         return fit_nuisances(replace(study, weights=weights / weights.mean()), plain)
@@ -53,4 +57,4 @@ def fit_baseline(nuisances: Nuisances, recipe: Recipe) -> Baseline:
     centre = fit.centre + fit.scale * (fit.base.loss != "squared") * float(
         np.average(residual, weights=fit.base.weights)
     )
-    return Baseline(fit.columns, arms, study.shares, centre, fit.scale, np.array([study.y.min(), study.y.max()]))
+    return Baseline(fit.columns, arms, study.shares, centre, fit.scale, nuisances.study.outcome.limits)

@@ -16,7 +16,9 @@ from .cells import Scored
 MOST_TIMES = 512
 
 
-def _curve(y: Survival, weights: np.ndarray, followed: Followed, units: np.ndarray | None, level: float) -> pd.DataFrame:
+def _curve(
+    y: Survival, weights: np.ndarray, followed: Followed, units: np.ndarray | None, level: float
+) -> pd.DataFrame:
     """The limits are on the log-log scale, from each unit's influence with the weights taken as known."""
     failed = y.event & (y.time <= y.horizon)
     times, time = np.unique(y.time[failed]), y.time
@@ -49,7 +51,7 @@ class SurvivalCurves:
         if len(factors) > 1:
             raise ValueError(f"by names {len(factors)} covariates. Give one, or a series that crosses them.")
         grid, chances = followed or (np.array([y.horizon]), np.ones((1, len(y))))
-        weights, units = study.weights * scored.weights.clip(min=0), study.design.units
+        weights, units = study.weights * scored.inverse.clip(min=0), study.design.units
         self.name, self.horizon, self.by = y.name, y.horizon, None if by is None else factors[0].name
         self.curves: dict[tuple, pd.DataFrame] = {}
         self._times: dict[tuple, np.ndarray] = {}

@@ -83,6 +83,11 @@ class Outcome:
         return bool(np.isin(self.values[self.known], (0, 1)).all())
 
     @property
+    def limits(self) -> np.ndarray:
+        """The least and the most that an expected outcome can be."""
+        return np.array([np.nanmin(self.values), np.nanmax(self.values)])
+
+    @property
     def span(self) -> float:
         """The most by which two arms' means can differ."""
         values = self.values[self.known]

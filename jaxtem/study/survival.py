@@ -120,8 +120,12 @@ class Censored(Outcome):
         return self.given.measure == "survival"
 
     @property
+    def limits(self) -> np.ndarray:
+        return np.array([0.0, 1 if self.binary else self.given.horizon]) if self.incomplete else super().limits
+
+    @property
     def span(self) -> float:
-        return super().span if not self.incomplete else 1.0 if self.binary else self.given.horizon
+        return float(self.limits[1]) if self.incomplete else super().span
 
     @property
     def events(self) -> np.ndarray:
