@@ -11,6 +11,7 @@ power [REPLICATES]              a fresh simulation at the size that sample_size 
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -171,5 +172,32 @@ def screen(columns: str = "100000", seeds: str = "3") -> None:
     show("The screen under a constant effect, by the share censored", rows)
 
 
+def power(replicates: str = "500") -> None:
+    table = np.random.default_rng(0).normal(size=(5000, 4))
+    plans = {
+        "a modifier, continuous": (ModifierSelector(), {"effect": lambda X: 0.5 * X[:, 0], "modifiers": (0,)}),
+        "the average, binary": (RobustCATE(), {"effect": lambda X: 0.8, "outcome": "binary"}),
+        "the average, survival": (RobustCATE(), {"effect": lambda X: 0.5, "outcome": "survival"}),
+    }
+    rows = {}
+    for (name, (model, settings)), wanted in zip(plans.items(), (0.8, 0.9, 0.8), strict=True):
+        design = partial(jaxtem.designs.planted, table, main_effect=lambda X: 0.5 * X[:, 1], **settings)
+        size = jaxtem.sample_size(design, model, wanted)
+        found = {
+            "found": lambda fit, *_: (
+                0 in fit.selected_ if hasattr(fit, "selected_") else fit.average_effects()["lower"].item() > 0
+            )
+        }
+        fresh = jaxtem.simulate(design(size), model, replicates=int(replicates), metrics=found, random_state=1)
+        rows[name] = {
+            "n": size.n,
+            "lower": size.lower,
+            "upper": size.upper,
+            "asked": wanted,
+            "fresh": fresh["found"].mean(),
+        }
+    show("Power at the size that was returned", rows)
+
+
 if __name__ == "__main__":
-    {each.__name__: each for each in (grf, colon, averages, nulls, screen)}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (grf, colon, averages, nulls, screen, power)}[sys.argv[1]](*sys.argv[2:])

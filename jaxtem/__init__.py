@@ -11,6 +11,7 @@ from .estimators.tree import PolicyTree
 from .evaluation import Evaluation, compare, evaluate
 from .loading import load
 from .screening import screen
+from .simulation.power import sample_size
 from .simulation.runs import selection_rates, simulate, summarize
 from .study.columns import Columns
 from .study.glossary import explain as _explain
@@ -34,6 +35,7 @@ __all__ = [
     "learners",
     "load",
     "plots",
+    "sample_size",
     "screen",
     "selection_rates",
     "simulate",

@@ -1,4 +1,4 @@
-"""The three kinds of design: one in JAX, one in NumPy, and an effect planted in a real table."""
+"""The two kinds of design: one in JAX and one in NumPy."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from ..runtime.stages import Stage
 from ..sampling import generator
-from ..study import frames, options
+from ..study import options
+from ..study.survival import Survival
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Sample:
     """One data set. ``effect`` is each row's true effect: shape (n,), or (n, arms - 1) against the first arm."""
 
     X: Any
-    y: np.ndarray
+    y: np.ndarray | Survival
     treatment: np.ndarray
     effect: np.ndarray
 
@@ -82,7 +82,7 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """A design in plain NumPy: ``draw(rng, n)`` returns ``(X, y, treatment, effect)``. X may be a frame."""
+    """A design in NumPy: ``draw(rng, n)`` gives ``(X, y, treatment, effect)``, in any form that ``fit`` takes."""
 
     n: int
     draw: Callable
@@ -93,37 +93,5 @@ class Sampler:
         """The data set of this seed, with ``n`` rows if given."""
         options.whole("seed", seed, 0)
         drawn = self.draw(generator(seed, "design"), n or self.n)
-        X, *vectors = vars(drawn).values() if isinstance(drawn, Sample) else drawn
-        return Sample(X, *map(np.asarray, vectors))
-
-
-def planted(
-    table: Any,
-    n: int,
-    effect: Callable,
-    *,
-    main_effect: Callable | None = None,
-    noise: float = 1.0,
-    share: float = 0.5,
-    modifiers: tuple | None = None,
-) -> Sampler:
-    """A two-arm trial on ``n`` rows drawn with replacement from a real table, for planning a trial's size.
-
-    ``effect`` and ``main_effect`` take the drawn rows. ``noise`` is the errors' standard deviation, and ``share``
-    the chance of arm 1.
-    """
-    options.between("share", share, 0, 1)
-    table = frames.to_pandas(table)
-    table = table if isinstance(table, pd.DataFrame) else np.asarray(table)
-    for name, function in {"effect": effect, "main_effect": main_effect}.items():
-        if function and (count := np.count_nonzero(~np.isfinite(np.asarray(function(table), float)))):
-            raise ValueError(f"{name} is missing or infinite for {count} rows of the table. Fill or drop their gaps.")
-
-    def draw(rng: np.random.Generator, n: int) -> tuple:
-        rows = rng.integers(len(table), size=n)
-        X = table.iloc[rows].reset_index(drop=True) if isinstance(table, pd.DataFrame) else table[rows]
-        treatment, tau = rng.binomial(1, share, n), np.broadcast_to(np.asarray(effect(X), float), n)
-        main = np.asarray(main_effect(X), float) if main_effect else 0
-        return X, main + (treatment - 0.5) * tau + noise * rng.normal(size=n), treatment, tau
-
-    return Sampler(n, draw, modifiers=modifiers)
+        X, y, *vectors = vars(drawn).values() if isinstance(drawn, Sample) else drawn
+        return Sample(X, y if isinstance(y, Survival) else np.asarray(y), *map(np.asarray, vectors))
