@@ -4,6 +4,7 @@ Squared loss, 3 columns for each covariate, 50 lambdas down to 0.01 of the large
 jaxtem starts from raw arrays; adelie is handed its design ready-made, and gets its faster thread count.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -57,10 +58,19 @@ def ready_made(X, arm):
     return design
 
 
-def adelie_path(design, y, lambdas, weights, threads=1, **options):
+@functools.cache
+def load_adelie():
+    """Importing adelie binds this thread, and every thread that it starts later, to one core. That is undone."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     import adelie
 
-    groups = np.append(0, np.arange(1, design.shape[1], 3))
+    if allowed:
+        os.sched_setaffinity(0, allowed)
+    return adelie
+
+
+def adelie_path(design, y, lambdas, weights, threads=1, **options):
+    adelie, groups = load_adelie(), np.append(0, np.arange(1, design.shape[1], 3))
     return adelie.grpnet(
         adelie.matrix.dense(design, n_threads=threads),
         adelie.glm.gaussian(y, weights=weights / weights.sum()),

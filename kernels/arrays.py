@@ -3,7 +3,11 @@
 A kernel takes its namespace from its arguments, and its loops from here. No other module asks which kind it has.
 """
 
+import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeAlias
 
 import jax
@@ -16,6 +20,9 @@ from scipy import sparse
 
 # Kernels get tracers under jit and NumPy arrays from the host, and no static type covers both.
 Array: TypeAlias = Any
+# Threads repay their start on this many values in all, and this many in each slice. More only wait for memory.
+THREADED_WORK, THREADED_SLICE, MOST_THREADS = 2**22, 2**16, 8
+_threaded = threading.Lock()
 
 
 def _on_host(*trees: Any) -> bool:
@@ -79,13 +86,55 @@ def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     return then() if condition else otherwise()
 
 
+def _on_threads(task: Callable[[int], None], indices: range) -> None:
+    """NumPy lets go of Python's lock on large arrays. A loop inside or beside another stays on its own thread."""
+    if _threaded.acquire(blocking=False):
+        try:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+                # A copy of the context carries NumPy's error state.
+                list(pool.map(lambda index, context: context.run(task, index), indices, iter(copy_context, None)))
+        finally:
+            _threaded.release()
+    else:
+        list(map(task, indices))
+
+
 def in_turn(function: Callable[[Any], Any], stacks: Any) -> Any:
-    """The stacked results of ``function`` on each slice of ``stacks``, one slice at a time."""
+    """The stacked results of ``function`` on each slice of ``stacks``, one slice at a time, or one for each core."""
     if not _on_host(stacks):
         return lax.map(function, stacks)
     leaves, structure = jax.tree.flatten(stacks)
-    results = (function(jax.tree.unflatten(structure, slices)) for slices in zip(*leaves, strict=True))
-    return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+    def result(index: int) -> Any:
+        return function(jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]))
+
+    count, first = len(leaves[0]), result(0)
+    size = sum(map(np.size, jax.tree.leaves(first))) + sum(np.size(leaf[0]) for leaf in leaves)
+    if size < THREADED_SLICE or size * count < THREADED_WORK:
+        return jax.tree.map(lambda *parts: np.stack(parts), first, *map(result, range(1, count)))
+    stacked = jax.tree.map(lambda part: np.empty((count, *np.shape(part)), np.result_type(part)), first)
+
+    def store(index: int) -> None:
+        jax.tree.map(lambda whole, part: whole.__setitem__(index, part), stacked, result(index) if index else first)
+
+    _on_threads(store, range(count))
+    return stacked
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right`` for matrices. BLAS is held to one thread, so the host shares out a large one in fixed pieces."""
+    if max(left.size, right.size) < THREADED_WORK or not _on_host(left, right):
+        return left @ right
+    total, by_rows = np.empty((len(left), right.shape[1]), np.result_type(left, right)), left.size > right.size
+    size = -(-total.shape[not by_rows] // MOST_THREADS)
+
+    def fill(piece: int) -> None:
+        span = slice(piece * size, (piece + 1) * size)
+        rows, columns = (span, slice(None)) if by_rows else (slice(None), span)
+        np.matmul(left[rows], right[:, columns], out=total[rows, columns])
+
+    _on_threads(fill, range(MOST_THREADS))
+    return total
 
 
 def put(array: Array, index: Any, values: Array) -> Array:

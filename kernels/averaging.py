@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from . import beliefs as evidence
-from .arrays import Array, adding, as_long_as, either, namespace
+from .arrays import THREADED_SLICE, Array, adding, as_long_as, either, in_turn, namespace, product
 from .beliefs import Family, Spectrum
 from .likelihoods import Local, Noise
 
@@ -44,7 +44,7 @@ class Columns(NamedTuple):
 
     def values(self, coef: Float[Array, "*lane column"]) -> Float[Array, "*lane row"]:
         flat, start = coef.reshape(-1, coef.shape[-1]), len(self.dense)
-        total = flat[:, :start] @ self.dense
+        total = product(flat[:, :start], self.dense)
         if len(self.codes):
             total += flat[:, start:-1].T[self.positions].sum(axis=0).T
         return total.reshape(*coef.shape[:-1], total.shape[1])
@@ -55,7 +55,7 @@ class Columns(NamedTuple):
 
         def gradient(scores: Array, bends: Array) -> Array:
             flat = scores.reshape(-1, scores.shape[-1])
-            pieces = [(self.dense @ flat.T), *([add(flat.T)] if add else []), bends.reshape(1, -1)]
+            pieces = [product(self.dense, flat.T), *([add(flat.T)] if add else []), bends.reshape(1, -1)]
             return namespace(scores).concatenate(pieces).T.reshape(*scores.shape[:-1], -1)
 
         return gradient
@@ -114,6 +114,11 @@ def _grams(
     """For each family but the bend, its terms' weighted Gram matrices about ``means``, and their columns."""
     xp, start, total = namespace(weights), 1, weights.sum(axis=1)
     sums = columns.adjoint()(weights, 0 * total)
+
+    def weighted_gram(block: Float[Array, "*term column row"]) -> Float[Array, "*term part column column"]:
+        block = block[..., None, :, :]
+        return (block * weights[:, None]) @ block.swapaxes(-1, -2)
+
     for family in families[:-1]:
         count = family.tilt.shape[1]
         span = slice(start, start := start + count * family.width)
@@ -124,10 +129,8 @@ def _grams(
             continue
         block = columns.dense[span].reshape(count, family.width, -1)
         cross = (first - total[:, None, None] * centre / 2)[..., None] * centre[:, :, None]
-        yield (
-            xp.stack([(block * each) @ block.swapaxes(1, 2) for each in weights]) - cross - cross.swapaxes(2, 3),
-            block,
-        )
+        own = in_turn(weighted_gram, block) if block[0].size >= THREADED_SLICE else weighted_gram(block)
+        yield own.swapaxes(0, 1) - cross - cross.swapaxes(2, 3), block
 
 
 def _geometry(columns: Columns, families: list[Family], likelihood: Any, noise: Noise) -> Geometry:

@@ -122,10 +122,11 @@ class Candidates:
     def scored(self, problem: Problem, span: np.ndarray, probes: np.ndarray, shown: int, **options: Any) -> list:
         """A sweep of ``scores.conditional``, for residuals ``probes`` that are orthogonal to ``span``."""
         problem, span = problem.unstratified(span)
-        onto = np.hstack([probes, span])
+        count = probes.shape[1] + span.shape[1]
         # Products are fastest in whole vectors, and models of nearby sizes then share compiled code.
-        width = onto.shape[1] if self._small else memory.lane_count(onto.shape[1], 8 if onto.shape[1] <= 8 else 16)
-        arrays = self.padded_problem(problem), memory.pad(self.padded(onto), width, axis=1)
+        onto = memory.aligned((self.rows, count if self._small else memory.lane_count(count, 8 if count <= 8 else 16)))
+        np.concatenate([probes, span], axis=1, out=onto[: self.n, :count])
+        arrays = self.padded_problem(problem), onto
         return self.sweep(scores.conditional, *arrays, tested=True, probes=probes.shape[1], shown=shown, **options)
 
     def collect(self, results: list[tuple[np.ndarray, Any]], field: int) -> np.ndarray:

@@ -81,7 +81,9 @@ def expand(layout: Layout, values: Float[Array, "covariate row"], outlines: Arra
         outlines = outlines_of(scales, values, layout.outlines)[:, : len(layout.functions)]
     curved = values[layout.curves], scales.knots[layout.curves], layout.means
     curves = in_pieces(terms.ramps, curved, layout.means.shape[1])
-    pairs = terms.products(*(outlines_of(scales, values, side) for side in layout.pairs.T))
+    # A layout has every covariate's outline or none.
+    sides = (outlines[side] if len(outlines) else outlines_of(scales, values, side) for side in layout.pairs.T)
+    pairs = terms.products(*sides)
     blocks = [xp.ones((1, 1, rows), np.float32), outlines, curves, pairs]
     dense = xp.concatenate([block.reshape(block.shape[0] * block.shape[1], rows) for block in blocks])
     return Columns(dense, terms.level_codes(values[layout.factors], layout.known), layout.known.shape[1])
