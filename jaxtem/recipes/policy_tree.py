@@ -165,6 +165,24 @@ class _Search:
             tree = moved
         return tree
 
+    def shortened(self, node: Node, rows: np.ndarray) -> Node:
+        """The same rule. A question that both branches ask comes first, if the other then matters on one side only."""
+        if (split := node.split) is None:
+            return node
+        first, second = map(self.shortened, node.branches, self._sides(split, rows))
+        node = self._node(rows, split, (first, second))
+        if first.split is None or second.split is None or first.split.column != second.split.column:
+            return node
+        x = self.table.values[rows, first.split.column]
+        agree = np.unique(first.split.goes_left(x) == second.split.goes_left(x))
+        if len(agree) > 1:
+            return node
+        pairs = zip(first.branches, second.branches[:: 1 if agree[0] else -1], strict=True)
+        below = [
+            self._node(side, split, pair) for side, pair in zip(self._sides(first.split, rows), pairs, strict=True)
+        ]
+        return min(node, self._node(rows, first.split, tuple(below)), key=lambda tree: len(tree.leaves))
+
 
 def _work(splits: policy.Splits, arms: int, depth: int) -> float:
     return float(splits.count) ** depth * arms * (splits.bins.shape[1] + (2 * splits.left.shape[1]) ** depth)
@@ -182,4 +200,4 @@ def best_tree(table: Table, scores: np.ndarray, weights: np.ndarray, goal: Goal)
             f"An exact search of depth {depth} over {len(table.levels):,} covariates takes hours. {remedy}"
         )
     memory.require(4 * memory.FLOAT * scores.shape[1] * (2 * bins) ** depth, "The search's table", remedy)
-    return search.refined(search.grown(splits, columns, rows, depth), rows)
+    return search.shortened(search.refined(search.grown(splits, columns, rows, depth), rows), rows)

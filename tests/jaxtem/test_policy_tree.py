@@ -93,6 +93,14 @@ def test_the_rule_reads_in_the_users_words_and_survives_saving(tmp_path):
     np.testing.assert_array_equal(loaded.recommend(X[["site", "lab"]]), np.where(calls, "call", "none"))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_question_that_matters_on_one_side_is_asked_there_alone(order):
+    X = mixed_table(np.random.default_rng(0))[["dose", "sex"][::order]]
+    truth = np.where(X.sex == 1, 2, X.dose > 1)
+    tree = PolicyTree.from_scores(X, np.eye(3)[truth], min_leaf=5)
+    assert tree.leaves_.query("arm == 2")["rule"].tolist() == ["sex is 1"] and (tree.recommend(X) == truth).all()
+
+
 def test_a_tree_that_no_split_improves_is_one_arm():
     X = mixed_table(np.random.default_rng(0))
     tree = PolicyTree.from_scores(X, np.tile([0.1, 0.3, 0.2], (200, 1)))
