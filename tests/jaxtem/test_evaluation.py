@@ -162,6 +162,34 @@ def test_matched_pairs_do_not_halve_a_rules_gain():
     assert result.qini.loc[1, "estimate"] == pytest.approx(1, abs=0.15)
 
 
+def rarely_offered(rng, n=4000):
+    """Those who gain 3 rather than 1 are offered it once in a hundred times."""
+    chance = np.where(rng.random(n) < 0.5, 0.01, 0.5)
+    arm = 1 * (rng.random(n) < chance)
+    return arm * np.where(chance < 0.5, 3, 1) + 0.3 * rng.normal(size=n), arm, chance
+
+
+def rare_bills(rng, n=4000):
+    """All of the effect is in a few hundredfold bills."""
+    arm = rng.integers(2, size=n)
+    return rng.lognormal(0, 0.5, n) * 100.0 ** (rng.random(n) < 0.006 - 0.005 * arm), arm, np.full(n, 0.5)
+
+
+@pytest.mark.parametrize("design", [rarely_offered, rare_bills])
+def test_values_and_scores_take_the_outcome_and_known_propensities_as_given(design):
+    X, (y, arm, chance) = trial(n=4000)[0], design(np.random.default_rng(0))
+    study = {"treatment": arm, "propensity": chance}
+    weighted = np.average(y, weights=arm / chance) - np.average(y, weights=(1 - arm) / (1 - chance))
+    values = evaluate(PolicyTree(depth=1), X, y, **study).arm_values["estimate"]
+    assert values[1] - values[0] == pytest.approx(weighted, rel=0.1)
+    # The score of a constant effect is a parabola, whose top is the effect that it takes to be true.
+    tried, (rows, _, offered, _) = np.array([-3, 0, 3]), trial()
+    noise = np.random.default_rng(1).normal(0, 0.01, 400)
+    constants = [ModifierSelector(alpha=0.001).fit(rows, each * offered + noise, treatment=offered) for each in tried]
+    curve = np.polyfit(tried, [each.score(X, y, **study) for each in constants], 2)
+    assert -curve[1] / curve[0] / 2 == pytest.approx(weighted, rel=0.15)
+
+
 def test_the_verdict_names_harm_and_a_rule_that_is_one_arm():
     X, y, arm, _ = trial()
     backwards, nobody, everybody = (

@@ -103,6 +103,23 @@ def test_the_default_keeps_the_mean_effect_where_a_robust_loss_would_lose_it(est
     assert model.predict(X).mean() == pytest.approx(y[arm == 1].mean() - y[arm == 0].mean(), rel=0.1)
 
 
+def test_a_cluster_randomised_trial_keeps_its_shares_and_has_the_true_standard_error():
+    groups, found = np.arange(400) // 10, []
+    for rng in map(np.random.default_rng, range(20)):
+        X, arm = rng.normal(size=(40, 5))[groups], rng.permutation(40)[groups] % 2
+        y = arm + rng.normal(size=40)[groups] + rng.normal(size=400)
+        model = ModifierSelector().fit(X, y, treatment=arm, groups=groups)
+        estimate, se = model.average_effects().loc[1, ["estimate", "se"]]
+        found.append([estimate - (y[arm == 1].mean() - y[arm == 0].mean()), se, model.propensity_[1].std()])
+    distance, se, spread = np.sqrt(np.mean(np.square(found), axis=0))
+    # The difference of the arms' means is efficient here, with this standard error. Independent rows would give 0.14.
+    truth = np.sqrt(1.1 * (1 / 20 + 1 / 20))
+    # The mean of 20 variances on 38 degrees of freedom has a root within 8% of its own, at three standard errors.
+    assert se == pytest.approx(np.hypot(truth, distance), rel=0.08) and distance < truth / 2
+    # An unshrunken logistic regression on the five covariates would have 0.18.
+    assert spread < 0.06
+
+
 def test_quitting_smoking_adds_three_to_four_kilograms_in_nhefs():
     data = nhefs_complete.load_pandas().data
     X = data[["sex", "race", "age", "education", "smokeintensity", "smokeyrs", "exercise", "active", "wt71"]]
