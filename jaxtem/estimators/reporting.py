@@ -59,10 +59,12 @@ class Reporting(FittedEstimator):
         Returns
         -------
         A frame indexed by covariate and level, with a row for each ``arm``. ``n`` counts the level's rows in all arms.
-        ``n_arm``, ``events_arm`` (of a binary outcome), ``mean_arm`` and their ``_versus`` twins are as observed.
+        ``n_arm``, ``events_arm`` (of a binary or censored outcome), ``mean_arm`` and their ``_versus`` twins are as
+        observed. Missing outcomes add ``missing_arm``. A ``Survival`` adds ``censored_arm`` and ``at_risk_arm``, and
+        its ``mean_arm`` allows for censoring.
         ``estimate``, ``se``, ``lower`` and ``upper`` are adjusted by AIPW; a ratio's ``se`` is that of its logarithm.
         ``shrunk`` is the posterior mean when a covariate's levels share a normal prior, and ``p_interaction`` tests
-        that they have the same effect on this scale. A level with fewer than two independent units in an arm has NaN.
+        that they have the same effect on this scale. A level with under two independent outcomes in an arm has NaN.
         """
         scored = self._scored("subgroups")
         options.between("level", level, 0, 1)

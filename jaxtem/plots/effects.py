@@ -30,6 +30,16 @@ def _positions(ax: Axes, grid: pd.DataFrame) -> tuple[np.ndarray, float]:
     return positions, 0.08 * (high - low)
 
 
+def _effect_axes(
+    given: Axes | None, covariate: Any, outcome: str, grid: pd.DataFrame
+) -> tuple[Axes, np.ndarray, float]:
+    ax = style.axes(given, style.covariate(covariate), f"Effect on {outcome}")
+    positions, room = _positions(ax, grid)
+    if given is None:
+        style.heighten(ax.figure)
+    return ax, positions, room
+
+
 def _draw(ax: Axes, frame: pd.DataFrame, positions: np.ndarray, series: int, shift: float = 0.0) -> Any:
     labelled = frame["label"].notna().to_numpy()
     if labelled.any():
@@ -59,9 +69,8 @@ def curve(
     options.between("level", level, 0, 1)
     frames = (result := model.result_).arm_curves(covariate, X, level)
     partial = result.partial_residuals(covariate) if residuals and hasattr(model, "propensity_") else None
-    ax = style.axes(ax, style.covariate(covariate), f"Effect on {result.facts.outcome}")
-    grid = next(iter(frames.values()))
-    (positions, room), handles = _positions(ax, grid), {}
+    grid, handles = next(iter(frames.values())), {}
+    ax, positions, room = _effect_axes(ax, covariate, result.facts.outcome, grid)
     places = pd.Series(positions, grid["x"])[grid["label"].notna().to_numpy()]
     for series, (arm, frame) in enumerate(frames.items()):
         shift = room * ((series + 0.5) / len(frames) - 0.5)
@@ -88,16 +97,15 @@ def curves(model: ModifierSelector, *, ax: Any = None, **settings: Any) -> np.nd
         from matplotlib import pyplot
 
         width, height = min(max(len(selected), 1), 3), max(-(-len(selected) // 3), 1)
-        ax = pyplot.subplots(height, width, figsize=(max(4.2 * width, 5.5), 3.8 * height + 0.4), layout="constrained")[
-            1
-        ]
+        size = max(4.2 * width, 5.5), 3.8 * height + 0.4
+        ax = pyplot.subplots(height, width, figsize=size, layout="constrained")[1]
     panels = np.ravel(ax)
     if len(panels) < len(selected):
         raise ValueError(f"ax has {len(panels)} axes for {len(selected)} modifiers. Pass one for each.")
     for panel, covariate in zip(panels, selected, strict=False):
         curve(model, covariate, ax=panel, **settings)
-    if own_figure and any(label.get_rotation() for panel in panels for label in panel.get_xticklabels()):
-        panels[0].figure.set_figheight(1.35 * panels[0].figure.get_figheight())
+    if own_figure:
+        style.heighten(panels[0].figure)
     if own_figure and len(selected) > 1:
         style.one_legend(panels[: len(selected)])
     for panel in panels[len(selected) :]:
@@ -123,8 +131,8 @@ def marginal(
     """
     arm, versus = model.result_.compared(arm, versus)
     frame, people = model.result_.marginal(covariate, X, arm, versus)
-    ax = style.axes(ax, style.covariate(covariate), f"Effect on {model.result_.facts.outcome}")
-    (positions, room), labelled = _positions(ax, frame), frame["label"].notna().to_numpy()
+    ax, positions, room = _effect_axes(ax, covariate, model.result_.facts.outcome, frame)
+    labelled = frame["label"].notna().to_numpy()
     people, handles = people[:, :: 1 + people.shape[1] // MOST_PEOPLE], {}
     faint: dict[str, Any] = {"color": style.GREY, "alpha": 0.4, "linewidth": 0.6, "markersize": 3}
     jitter = room * np.random.default_rng(0).uniform(-0.3, 0.3, people.shape[1])

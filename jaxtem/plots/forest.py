@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ..estimators.effect import EffectEstimator
+from ..reports.summary import Facts
 from ..study import options
 from . import style
 
@@ -48,13 +49,26 @@ def _p_value(p: float) -> str:
     return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
+def _measure(scale: str, facts: Facts) -> str:
+    if scale == "odds":
+        return "Odds ratio"
+    if not facts.binary:
+        return "Mean difference" if scale == "difference" else "Ratio of means"
+    return f"{'Survival' if 'censored' in facts.tallies else 'Risk'} {scale}"
+
+
 def _lines(overall: pd.DataFrame, table: pd.DataFrame, effect: str) -> list[_Line]:
     """The header, the overall effects, and each covariate's heading and levels."""
     several, has_events = len(overall) > 1, "events_arm" in table
     means, effects = _format(table["mean_versus"]), _format(table["upper"] - table["lower"])
+    # A row of numbers alone would turn its counts and its arms into floats.
+    overall, table = overall.astype(object), table.astype(object)
+
+    font = style.font_size("small")
+    named = dict(zip(overall["arm"], style.names(overall["arm"], WIDEST * font, font, 1), strict=True))
 
     def side(row: pd.Series, which: str) -> str:
-        n = row[f"n_{which}"]
+        n = row[f"n_{which}"] - row.get(f"missing_{which}", 0)
         if has_events:
             return f"{row[f'events_{which}']:,}/{n:,}"
         return f"{row[f'mean_{which}']:{means}} ({n:,})".replace("-", "\u2212") if n else "(0)"
@@ -62,7 +76,7 @@ def _lines(overall: pd.DataFrame, table: pd.DataFrame, effect: str) -> list[_Lin
     def line(label: str, row: pd.Series, p: float = np.nan, bold: bool = False) -> _Line:
         result = "{:{form}} ({:{form}} to {:{form}})".format(*row[["estimate", "lower", "upper"]], form=effects)
         result = "not estimable" if np.isnan(row["estimate"]) else result.replace("-", "\u2212")
-        arm = [_name(row["arm"], 1, 1)] * several
+        arm = [named[row["arm"]]] * several
         return _Line([label, *arm, side(row, "arm"), side(row, "versus"), result, _p_value(p)], row, bold, len(overall))
 
     first, unit = overall.iloc[0], "\nevents/n" if has_events else "\nmean (n)"
@@ -72,8 +86,9 @@ def _lines(overall: pd.DataFrame, table: pd.DataFrame, effect: str) -> list[_Lin
     for _, rows in table.groupby(table.index.codes[0], sort=False):
         blank, p = [""] * (len(lines[0].cells) - 2), "" if several else _p_value(rows["p_interaction"].iloc[0])
         lines.append(_Line([_name(style.covariate(rows.index[0][0]), 0.9, 3), *blank, p], bold=True))
-        for at, ((_, level), row) in enumerate(rows.iterrows()):
-            label = "" if at % len(overall) else _name(level, 1, 2 if len(overall) == 2 else 3)
+        levels = style.names(rows.index.get_level_values(1), WIDEST * font, font, 2 if len(overall) == 2 else 3)
+        for at, (_, row) in enumerate(rows.iterrows()):
+            label = "" if at % len(overall) else levels[at]
             lines.append(line(label, row, row["p_interaction"] if several and at < len(overall) else np.nan))
     return lines
 
@@ -131,8 +146,7 @@ def subgroups(
         options.one_of("arm", arm, overall["arm"].tolist())
         table, overall = table[table["arm"] == arm], overall[overall["arm"] == arm]
     is_ratio, arms, font = scale != "difference", overall["arm"].tolist(), style.font_size("small")
-    kinds = {"difference": "Difference", "ratio": "Ratio of means", "odds": "Odds ratio"}
-    kind = (kinds | {"difference": "Risk difference", "ratio": "Risk ratio"} if "events_arm" in table else kinds)[scale]
+    kind = _measure(scale, model.result_.facts)
     lines = _lines(overall, table, f"{kind}\n({100 * level:g}% CI)")
 
     widths = [
@@ -184,6 +198,7 @@ def subgroups(
     named = "that arm" if len(arms) > 1 else arms[0]
     better = [overall["versus"].iloc[0], named][:: 1 if model.result_.frame.maximize else -1]
     notes = f"{kind} for {model.result_.facts.outcome}." + " Rings are shrunken estimates." * shrunk
+    notes += " Counts leave out missing outcomes; estimates allow for them." * ("missing_arm" in table)
     write(start, tops[-1] + 2.4, _name(f"← Favours {better[0]}", 0.6, 3), ha="left", va="top")
     write(start + DRAWING, tops[-1] + 2.4, _name(f"Favours {better[1]} →", 0.6, 3), ha="right", va="top")
     write(0, down - 0.1, style.wrapped(notes, across * font, font, 2), ha="left", va="bottom")
@@ -193,18 +208,11 @@ def subgroups(
 def balance(model: EffectEstimator, target: str = "all", *, top: int = 30, ax: Axes | None = None) -> Axes:
     """The Love plot of ``model.balance(target)``: the ``top`` standardised differences, before and after weighting."""
     options.whole("top", top, 1)
-    table = model.balance(target=target)[["before", "after"]].abs()
+    table = model.balance(target=target)
     table = table.iloc[np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:top]]
     table = table.sort_values("before", ascending=False, kind="stable")
     ax = style.axes(ax, "Largest standardised difference between arms", "", (6.5, 1.5 + 0.22 * max(len(table), 4)))
-    parts = (label if isinstance(label, tuple) else (label,) for label in table.index)
-    style.name_rows(
-        ax,
-        [
-            ": ".join([style.covariate(name), *(str(n) for n in rest if pd.notna(n) and n != "")])
-            for name, *rest in parts
-        ],
-    )
+    style.name_rows(ax, [style.covariate(label) for label in table.index])
     rows = np.arange(len(table))
     ax.hlines(rows, table["before"], table["after"], color=style.GREY, linewidth=0.6, zorder=0)
     handles = {

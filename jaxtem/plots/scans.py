@@ -22,13 +22,16 @@ def _strength(p_values: Any) -> np.ndarray:
 
 def _name_points(ax: Axes, points: dict[str, tuple[float, float]]) -> None:
     """Each name takes the first corner of its point that is free, and is left out if none is."""
+    # The points' distances on the page are known only once the ticks and the legend have taken their room.
+    if layout := ax.figure.figure.get_layout_engine():
+        layout.execute(ax.figure.figure)
     font, size = style.font_size("small"), np.array(style.room(ax))
-    taken: list[Bbox] = []
-    for name, point in points.items():
-        label, (x, y) = style.wrapped(name, size[0] / 3, font, 1), ax.transLimits.transform(point) * size
+    places = ax.transLimits.transform(list(points.values())) * size
+    taken = [Bbox([place - 1, place + 1]) for place in places]
+    for label, point, (x, y) in zip(style.names(points, size[0] / 3, font, 1), points.values(), places, strict=True):
         long, roomier = style.width(label, font) + 8, 1 if x < size[0] / 2 else -1
         for side, up in ((roomier, 1), (roomier, -1), (-roomier, 1), (-roomier, -1)):
-            box = Bbox([[x, y + up], [x + side * long, y + up * 1.4 * font]])
+            box = Bbox([[x + 4 * side, y + up], [x + side * long, y + up * 1.4 * font]])
             if box.xmin >= 0 and box.xmax <= size[0] and not any(map(box.overlaps, taken)):
                 taken.append(box)
                 align: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "bottom" if up > 0 else "top"}
@@ -41,15 +44,17 @@ def manhattan(screened: pd.DataFrame, *, groups: Any = None, ax: Axes | None = N
     strength, hit = _strength(screened["p_value"]), screened["selected"].to_numpy()
     if groups is not None and len(groups) != len(screened):
         raise ValueError(f"groups has {len(groups)} labels for {len(screened)} covariates. Give one for each.")
-    ax = style.axes(ax, "Covariate", MINUS_LOG_P, (8, 3.4))
+    own_figure, ax = ax is None, style.axes(ax, "Covariate", MINUS_LOG_P, (8, 3.4))
     order, runs = np.argsort(-strength), np.zeros(len(strength), int)
-    ax.set(xlim=np.array([-0.02, 1.02]) * len(order) - 0.5, ylim=(0, 1.1 * max(strength.max(), 1)))
+    ax.set(xlim=np.array([-0.02, 1.02]) * len(order) - 0.5, ylim=(0, 1.12 * max(strength.max(), 1)))
     if groups is not None:
         labels = np.asarray(groups)
         starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
         runs = np.searchsorted(starts, np.arange(len(labels)), side="right")
         middles = (starts + np.append(starts[1:], len(labels)) - 1) / 2
         style.name_ticks(ax, middles, list(labels[starts]), style.font_size("small"))
+        if own_figure:
+            style.heighten(ax.figure)
     drawn = np.append(order[:STRONGEST], order[STRONGEST :: 1 + len(order) // SAMPLED])
     shades = np.array([style.colour(0), style.colour(5)])[runs[drawn] % 2]
     ax.scatter(drawn, strength[drawn], s=6 if len(order) > 500 else 20, c=shades, linewidths=0, rasterized=True)

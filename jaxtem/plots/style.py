@@ -1,6 +1,8 @@
 """What the figures share: colours, plain text, and estimates with their limits."""
 
+import re
 import textwrap
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -61,6 +63,25 @@ def wrapped(value: Any, room: float, size: float, lines: int = 3) -> str:
     return text("\n".join(broken))
 
 
+def _shared(tokens: list[list[str]]) -> int:
+    """How many tokens all of these start with, less a word and a space that are kept for context."""
+    return max(len(list(takewhile(lambda each: len(set(each)) == 1, zip(*tokens, strict=False)))) - 2, 0)
+
+
+def names(labels: Any, room: float, size: float, lines: int) -> list[str]:
+    """Each of these ``wrapped``. Where that would make some alike, they show the part in which they differ."""
+    whole = pd.Series([str(label) for label in labels], dtype=object)
+    short = whole.map(lambda label: wrapped(label, room, size, lines))
+    for _, alike in whole.groupby(short.copy()):
+        if alike.nunique() > 1:
+            tokens = [re.findall(r"\d+|[^\W\d_]+|.", label) for label in alike]
+            start = _shared(tokens)
+            end = _shared([each[start:][::-1] for each in tokens])
+            parts = ("…" * bool(start) + "".join(each[start : len(each) - end]) + "…" * bool(end) for each in tokens)
+            short[alike.index] = [wrapped(part, room, size, lines) for part in parts]
+    return short.tolist()
+
+
 def room(ax: Axes) -> tuple[float, float]:
     """The width and height that these axes have now, in points."""
     return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
@@ -81,7 +102,7 @@ def axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5.5, 3.8)
 def legend(ax: Axes, handles: dict[Any, Any], title: str | None = None, across: float | None = None) -> None:
     """Above the axes, where it covers no data, in as many columns as fit."""
     across, font = 0.95 * (across or room(ax)[0]), font_size("small")
-    labels = [wrapped(label, across - 4 * font, font, 2 if len(handles) <= 4 else 1) for label in handles]
+    labels = names(handles, across - 4 * font, font, 2 if len(handles) <= 4 else 1)
     columns = int(across // (max(width(label, font) for label in labels) + 4 * font))
     ax.legend(
         list(handles.values()),
@@ -124,18 +145,24 @@ def name_ticks(ax: Axes, places: Any, labels: list, size: float | None = None) -
     shown, font = [0], min(font, font_size("small"))
     for at, point in enumerate(points):
         shown += [at] * int(point - points[shown[-1]] >= 1.15 * font)
-    names = [wrapped(labels[at], 0.45 * room(ax)[1], font, 1) for at in shown]
+    turned = names([labels[at] for at in shown], 0.45 * room(ax)[1], font, 1)
     # The turned names take room from the axes' height.
     ax.set_ylabel(
         wrapped(ax.get_ylabel().replace(r"\$", "$"), 0.6 * room(ax)[1], font_size(rcParams["axes.labelsize"]), 4)
     )
-    ax.set_xticks(places[shown], names, fontsize=font, rotation=90)
+    ax.set_xticks(places[shown], turned, fontsize=font, rotation=90)
+
+
+def heighten(figure: Any) -> None:
+    """Give a figure of our own the room that turned names take."""
+    if any(label.get_rotation() for ax in figure.axes for label in ax.get_xticklabels()):
+        figure.set_figheight(1.35 * figure.get_figheight())
 
 
 def name_rows(ax: Axes, labels: list) -> None:
     """Name the rows 0, 1, ... from the top down, in a font that fits."""
     font = min(font_size(rcParams["ytick.labelsize"]), room(ax)[1] / max(len(labels), 1) / 1.3)
-    ax.set_yticks(range(len(labels)), [wrapped(label, 0.6 * room(ax)[0], font, 1) for label in labels], fontsize=font)
+    ax.set_yticks(range(len(labels)), names(labels, 0.6 * room(ax)[0], font, 1), fontsize=font)
     ax.set_ylim(max(len(labels), 1) - 0.4, -0.6)
 
 

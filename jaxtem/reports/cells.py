@@ -6,7 +6,6 @@ mean. And a subgroup that cuts through matched pairs keeps its whole effect, whi
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,10 @@ def _averaging(groups: np.ndarray, weights: np.ndarray, count: int) -> sparse.cs
 
 
 class Cells:
-    """``estimate`` and ``units`` are (subgroup, arm). ``subgroup`` numbers each row's, from zero."""
+    """``subgroup`` numbers each row's, from zero.
+
+    ``estimate`` is (subgroup, arm), and so is ``units``, the count of independent units whose outcome is known.
+    """
 
     def __init__(self, scored: Scored, subgroup: np.ndarray) -> None:
         study, count = scored.study, subgroup.max() + 1
@@ -71,7 +73,7 @@ class Cells:
         self._in_unit = _members(unit)
         # (cell, unit): each independent unit's share of a cell's weight, which is its leverage there.
         self._leverage = self._over_cell @ self._in_unit
-        self.units = np.diff(self._leverage.indptr).reshape(shape)
+        self.units = np.diff(((self._over_cell * study.outcome.known).tocsr() @ self._in_unit).indptr).reshape(shape)
         self._inflation = (1 - self._leverage[cell, unit]).clip(min=1e-9) ** -0.5
         self._residual *= self._inflation
         if study.strata is not None:
@@ -130,10 +132,8 @@ class Cells:
         squares += 2 * sum((diagonal * other**2).sum() for other in turned)
         return len(contrasts) * (len(contrasts) + 1) / (traces @ traces + squares)
 
-    @cached_property
-    def crude(self) -> np.ndarray:
-        """(subgroup, arm) means of the outcome, with sampling weights and no other adjustment."""
-        y = self._study.outcome.shown(self._study.y)
+    def crude(self, y: np.ndarray) -> np.ndarray:
+        """(subgroup, arm) means of the values that are not NaN, with sampling weights and no other adjustment."""
         weights = self.totals(self._study.weights * ~np.isnan(y))
         return self.totals(self._study.weights * np.nan_to_num(y)) / np.where(weights > 0, weights, np.nan)
 

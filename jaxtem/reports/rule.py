@@ -82,10 +82,8 @@ def _answer(tree: Tree, frame: Frame, steps: list[tuple[Split, bool]]) -> str:
         return np.all([split.goes_left(np.asarray(values, float)) == left for split, left in steps], axis=0)
 
     if levels := frame.schema.levels.get(column):
-        chosen = [level for level, stays in zip(levels, allowed(range(len(levels))), strict=True) if stays]
-        return "is " + _either(
-            sorted(str(level) for level in chosen if level is not None) + ["missing"] * (None in chosen)
-        )
+        codes = np.array(frame.schema.in_order(column))
+        return "is " + _either(["missing" if levels[at] is None else str(levels[at]) for at in codes[allowed(codes)]])
     low = max((split.cut for split, left in steps if not left), default=-np.inf)
     high = min((split.cut for split, left in steps if left), default=np.inf)
     if low >= high:

@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.linalg import helmert
 from scipy.special import fdtrc, softmax, stdtrit
 
+from ..study.outcome import Outcome
 from .cells import Cells, Scored
 from .scales import Scale
 
@@ -38,14 +39,15 @@ def _interaction(effects: np.ndarray, covariance: np.ndarray, freedom: float) ->
 
 
 def _comparison(
-    cells: Cells, arms: list[int], binary: bool, scale: Scale, level: float
+    cells: Cells, arms: list[int], outcome: Outcome, scale: Scale, level: float
 ) -> tuple[pd.DataFrame, sparse.csr_array]:
     """The first of two arms against the second in each subgroup, on the link's scale, and the covariance."""
     estimate, extra = cells.estimate[:, arms], np.zeros(len(cells.estimate))
-    if binary:
+    if binary := outcome.binary:
         # Where all or none had the event the residuals show no variance, and no ratio exists.
-        pure, units = np.isin(cells.crude[:, arms], (0, 1)), cells.units[:, arms]
-        estimate = estimate if scale.name == "difference" else np.where(pure, cells.crude[:, arms], estimate)
+        risks, units = cells.crude(outcome.values)[:, arms], cells.units[:, arms]
+        pure = np.isin(risks, (0, 1))
+        estimate = estimate if scale.name == "difference" else np.where(pure, risks, estimate)
     linked, slope = scale.linearised(estimate)
     if binary:
         # Agresti and Caffo's (2000) variance, which adds one event and one non-event.
@@ -61,22 +63,25 @@ def _comparison(
 
 def _covariate(scored: Scored, groups: pd.Series, versus: int, scale: Scale, level: float) -> pd.DataFrame:
     study, subgroup = scored.study, groups.cat.codes.to_numpy().astype(int)
-    cells, tables, events = Cells(scored, subgroup), [], study.outcome.events
-    sizes, weights = cells.totals(np.ones(len(subgroup))).astype(int), cells.totals(study.weights)
+    cells, tables, outcome = Cells(scored, subgroup), [], study.outcome
+    kinds = {"n": np.ones(len(subgroup)), "events": outcome.events} | outcome.tallies()
+    described = {
+        name.replace(" ", "_"): cells.totals(1.0 * rows).round().astype(int)
+        for name, rows in kinds.items()
+        if rows is not None
+    }
+    described["mean"], weights = cells.crude(outcome.shown(study.y)).clip(*outcome.limits), cells.totals(study.weights)
     for arm in (code for code in study.arms.order if code != versus):
         arms = [arm, versus]
-        effects, covariance = _comparison(cells, arms, study.binary, scale, level)
+        effects, covariance = _comparison(cells, arms, outcome, scale, level)
         estimate, known = effects["estimate"].to_numpy(), effects["estimate"].notna().to_numpy()
         shrunk, p_value, among = estimate.copy(), np.nan, covariance.toarray()[np.ix_(known, known)]
         if known.sum() > 1 and among.any():
             shrunk[known] = _shrunk(estimate[known], among, weights.sum(axis=1)[known])
             freedom = cells.joint_freedom(arms, helmert(known.sum()) @ np.eye(len(known))[known])
             p_value = _interaction(estimate[known], among, freedom)
-        columns = {"arm": study.arms.labels[arm], "versus": study.arms.labels[versus], "n": sizes.sum(axis=1)}
-        described = {"n": sizes} | (
-            {} if events is None else {"events": cells.totals(1.0 * events).round().astype(int)}
-        )
-        for name, values in (described | {"mean": cells.crude}).items():
+        columns = {"arm": study.arms.labels[arm], "versus": study.arms.labels[versus], "n": described["n"].sum(1)}
+        for name, values in described.items():
             columns |= {f"{name}_arm": values[:, arm], f"{name}_versus": values[:, versus]}
         tables.append(pd.DataFrame(columns).join(effects).assign(shrunk=shrunk, p_interaction=p_value))
     return scale.reported(pd.concat(tables).sort_index(kind="stable"))
@@ -107,7 +112,7 @@ def crossed_table(scored: Scored, groups: pd.DataFrame, versus: int, scale: Scal
     subgroup = by_position.groupby(list(by_position), dropna=False, observed=True).ngroup().to_numpy()
     cells, arms, tables = Cells(scored, subgroup), scored.study.arms, []
     for arm in (code for code in arms.order if code != versus):
-        effects = _comparison(cells, [arm, versus], scored.study.binary, scale, level)[0]
+        effects = _comparison(cells, [arm, versus], scored.study.outcome, scale, level)[0]
         tables.append(
             pd.DataFrame({"arm": arms.labels[arm], "versus": arms.labels[versus]}, effects.index).join(effects)
         )

@@ -1,5 +1,6 @@
 """The covariates of a study."""
 
+import re
 import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,10 +29,11 @@ class Schema:
     """The categories of each categorical column, in the user's order."""
 
     def in_order(self, column: int) -> list[int]:
-        """A factor's codes as reports list them: as declared, or else sorted, with missing last."""
+        """A factor's codes as reports list them: as declared, or else sorted with "site 2" before "site 10"."""
         levels, declared = self.levels[column], self.declared.get(column, [])
         place = {level: at for at, level in enumerate(declared)}
-        keys = [(level is None, place.get(level, len(place)), str(level)) for level in levels]
+        names = [re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(20), str(level)) for level in levels]
+        keys = [(level is None, place.get(level, len(place)), name) for level, name in zip(levels, names, strict=True)]
         return sorted(range(len(levels)), key=keys.__getitem__)
 
     def label(self, column: int | np.integer) -> Any:

@@ -58,8 +58,10 @@ def test_the_counts_are_a_cross_tabulation_with_gaps_as_a_level():
 def test_levels_keep_their_declared_order_and_a_column_of_adjust_can_be_named():
     X, y, arm, _ = trial()
     stage = pd.cut(X.c, [-9, -1, 1, 9], labels=["mild", "moderate", "critical"])
+    X = X.assign(ward=np.where(X.b > 0, "ward 10", "ward 9"))
     model = unadjusted(X.assign(stage=stage), y, arm, adjust=pd.DataFrame({"old": X.d > 0}), sample_weight=X.e > -1)
     table = model.subgroups(["stage", "old"])
+    assert model.subgroups("ward").loc["ward"].index.tolist() == ["ward 9", "ward 10"]
     assert table.loc["stage", "n"].to_dict() == stage[X.e > -1].value_counts().to_dict()
     assert table.index.get_level_values("level").tolist() == ["mild", "moderate", "critical", 0, 1]
     assert model.subgroups(model.held_out_["effect"][1])["n"].sum() == (X.e > -1).sum()
@@ -114,6 +116,36 @@ def test_a_subgroup_with_no_events_has_an_interval_and_no_ratio():
     spared = model.subgroups(by).iloc[1]
     assert spared["lower"] < -0.05 and spared["upper"] > 0.05
     assert model.subgroups(by, scale="ratio")["estimate"].isna().tolist() == [False, True]
+
+
+def test_missing_outcomes_are_counted_and_a_subgroup_with_none_known_has_no_estimate():
+    X, y, arm, _ = events()
+    lost = (X.d > 1.5) & (arm == 1) | (X.e > 1)
+    with pytest.warns(UserWarning, match="y is missing"):
+        model = ModifierSelector().fit(X[["a"]], np.where(lost, np.nan, y), treatment=arm)
+    table = model.subgroups(X.d > 1.5)
+    np.testing.assert_array_equal(
+        table[["missing_versus", "missing_arm"]], pd.crosstab(X.d > 1.5, arm, lost, aggfunc="sum")
+    )
+    assert table["estimate"].isna().tolist() == [False, True]
+    seen = y[~lost & (arm == 1)]
+    assert f"{seen.sum()}/{len(seen)}" in [text.get_text() for text in jaxtem.plots.subgroups(model, "a").texts]
+
+
+@pytest.mark.parametrize(
+    ("measure", "most", "name"), [("rmst", 2, "Ratio of means"), ("survival", 1, "Survival ratio")]
+)
+def test_reports_of_a_censored_outcome_keep_to_its_range_and_its_name(measure, most, name):
+    X, _, arm, _ = trial()
+    rng = np.random.default_rng(0)
+    time, end = rng.exponential(np.exp(1.5 * X.c + arm * X.a)), rng.exponential(4, 400)
+    y = jaxtem.Survival(np.minimum(time, end), time <= end, 2, measure)
+    model = RobustCATE().fit(X, y, treatment=arm)
+    expected = np.array([model.predict_outcome(2 * X, each) for each in (0, 1)])
+    assert 0 <= expected.min() < 0.1 and 0.9 * most < expected.max() <= most
+    assert f"{name}\n(95% CI)" in [text.get_text() for text in jaxtem.plots.subgroups(model, "a", scale="ratio").texts]
+    table = model.subgroups("c")
+    assert table.eval("events_arm + censored_arm + at_risk_arm == n_arm").all()
 
 
 @pytest.mark.parametrize("estimator", [ModifierSelector, RobustCATE])

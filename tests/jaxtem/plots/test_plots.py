@@ -41,6 +41,7 @@ FIGURES = {
     "index": lambda ax: plots.index(model(), ax=ax),
     "importances": lambda ax: plots.importances(model(), ax=ax),
     "marginal": lambda ax: plots.marginal(jaxtem.RobustCATE(learner="boosting").fit(**STUDY), "b", ax=ax),
+    "balance": lambda ax: plots.balance(model(), ax=ax),
     "overlap": lambda ax: plots.overlap(model(), ax=ax),
     "rate": lambda ax: plots.rate(evaluation(), ax=ax),
     "calibration": lambda ax: plots.calibration(evaluation(), ax=ax),
@@ -84,7 +85,8 @@ CROWDED = {
     "marginal": lambda study, arms, fit: plots.marginal(fit, study["X"].columns[-1], arm=arms[3]),
     "importances": lambda _, __, fit: plots.importances(fit),
     "overlap": lambda _, __, fit: plots.overlap(fit),
-    "manhattan": lambda study, *_: plots.manhattan(jaxtem.screen(**study)),
+    "balance": lambda _, __, fit: plots.balance(fit),
+    "manhattan": lambda study, arms, _: plots.manhattan(jaxtem.screen(**study), groups=arms.repeat([1, 1, 2, 2])),
     "tree": lambda study, arms, _: plots.tree(jaxtem.PolicyTree(reference=arms[0]).fit(**study)),
     "qini": lambda study, arms, _: plots.qini(jaxtem.evaluate(lambda _: arms[3], **study, reference=arms[0])),
 }
@@ -100,6 +102,19 @@ def test_no_label_meets_another_or_leaves_the_figure(name, monkeypatch):
     assert len(boxes) > 5
     assert not [text for text, box in zip(texts, boxes, strict=True) if box.count_overlaps(boxes) > 1]
     assert all(figure.bbox.padded(1).count_contains(box.corners()) == 4 for box in boxes)
+
+
+def test_names_that_differ_only_in_the_middle_stay_apart_when_shortened():
+    names = [f"Concentration in the serum at visit {day} as measured by the central laboratory" for day in (1, 12)]
+    fit = jaxtem.ModifierSelector().fit(X[["c", "d"]].set_axis(names, axis=1), Y, treatment=ARM)
+    assert {label.get_text() for label in plots.balance(fit).get_yticklabels()} == {"…visit 1 as…", "…visit 12 as…"}
+
+
+def test_the_index_plot_fits_its_lines_to_the_known_outcomes():
+    with pytest.warns(UserWarning, match="y is missing"):
+        fit = jaxtem.ModifierSelector().fit(X, np.where(X.index % 5, Y, np.nan), treatment=ARM)
+    slopes = [np.divide(*np.diff(line.get_xydata(), axis=0)[0, ::-1]) for line in plots.index(fit).lines]
+    assert slopes[1] - slopes[0] == pytest.approx(1, abs=0.25)
 
 
 def test_the_forest_plot_draws_and_prints_the_table():
