@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .kernels import losses
-from .kernels.arrays import Array, namespace
+from .kernels.arrays import Array, namespace, repeat, solve
 from .kernels.design import Design
 from .sampling import generator
 
@@ -40,10 +40,6 @@ class Task:
         return xp.where(self.robust, xp.float32(losses.LOSSES[self.loss].newton_threshold), xp.float32(np.inf))
 
     @property
-    def clusters(self) -> np.ndarray | None:
-        return None if self.design.units is None else self.design.units.code
-
-    @property
     def spread(self) -> np.ndarray:
         """Each row's squared multipliers: how much its noise matters."""
         return namespace(self.multipliers).einsum("ij,ij->i", self.multipliers, self.multipliers)
@@ -55,13 +51,16 @@ class Task:
         arrays = {name: getattr(self, name)[rows] for name in ("target", "multipliers", "weights", "folds")}
         return replace(self, design=self.design.take(rows), **arrays)
 
-    def thinned(self, most: int) -> "Task":
-        """With weight on no more than ``most`` rows, drawn at random."""
-        rows = np.flatnonzero(self.weights)
-        if len(rows) <= most:
-            return self
-        chosen = self.rng("thinning").choice(rows, most, replace=False)
-        return self.but(weights=self.weights * np.bincount(chosen, minlength=len(self.weights)))
+    def padded(self, rows: int) -> "Task":
+        """In single precision, with rows of no weight and no fold added. The seed would only force a compilation."""
+        xp = namespace(self.target)
+
+        def longer(array: Array, dtype: type, value: int = 0) -> Array:
+            more = xp.full((rows - len(array), *array.shape[1:]), value, dtype)
+            return xp.concatenate([array.astype(dtype), more])
+
+        arrays = {name: longer(getattr(self, name), np.float32) for name in ("target", "multipliers", "weights")}
+        return self.but(folds=longer(self.folds, np.int32, -1), design=self.design.padded(rows), seed=0, **arrays)
 
     def residual(self, predictions: np.ndarray) -> np.ndarray:
         return self.target - namespace(self.target).einsum("ij,ij->i", self.multipliers, predictions)
@@ -86,15 +85,19 @@ class Task:
         )
         return self.weights * self.design.to_rows(namespace(self.design).asarray(counts.T)).T
 
-    def constant(self) -> np.ndarray:
+    def constant(self) -> Array:
         """The best constant f, by reweighted least squares."""
-        weights = self.weights
-        for _ in range(1 if self.loss == "squared" else 10):
-            weighted = self.multipliers.T * weights
-            coef = np.linalg.lstsq(weighted @ self.multipliers, weighted @ self.target)[0]
+        xp = namespace(self)
+
+        def step(index: int, coef: Array) -> Array:
             residual = self.target - self.multipliers @ coef
-            weights = self.weights * losses.reweight(residual, self.judging_cutoff(residual))
-        return coef
+            cutoff = xp.where(index > 0, self.judging_cutoff(residual), np.inf)
+            weighted = self.multipliers.T * (self.weights * losses.reweight(residual, cutoff))
+            gram = weighted @ self.multipliers
+            ridge = xp.finfo(gram.dtype).eps * xp.trace(gram) * xp.eye(len(gram), dtype=gram.dtype)
+            return solve(gram + ridge, weighted @ self.target[:, None])[:, 0]
+
+        return repeat(1 if self.loss == "squared" else 1 + 9 * self.robust, step, xp.zeros(self.multipliers.shape[1]))
 
     def out_of_fold(self, models: list, values: np.ndarray) -> np.ndarray:
         """Each row's prediction by the model of its own fold, which did not see it."""
@@ -103,21 +106,18 @@ class Task:
             predictions[self.folds == fold] = model.predict(values[self.folds == fold])
         return predictions
 
-    def judging_cutoff(self, residual: np.ndarray) -> float:
+    def judging_cutoff(self, residual: Array) -> Array:
         """A Huber threshold for comparing fits whose residuals are about this large."""
-        return losses.LOSSES[self.loss].newton_threshold * robust_scale(residual[self.weights > 0])
-
-    def held_out_losses(self, held_out: list[np.ndarray]) -> np.ndarray:
-        """The loss of each of several out-of-fold predictions, relative to that of the last."""
-        cutoff = min(self.judging_cutoff(self.residual(predictions)) for predictions in held_out)
-        totals = np.array([self.weights @ losses.value(self.residual(each), cutoff) for each in held_out]) + 1e-30
-        return totals / totals[-1]
+        return self.threshold * robust_scale(residual, self.weights > 0)
 
     def best_of(self, held_out: list[np.ndarray]) -> int:
-        return int(self.held_out_losses(held_out).argmin())
+        """Which of several out-of-fold predictions has the least loss."""
+        cutoff = min(self.judging_cutoff(self.residual(predictions)) for predictions in held_out)
+        return int(np.argmin([self.weights @ losses.value(self.residual(each), cutoff) for each in held_out]))
 
 
-def robust_scale(residual: np.ndarray) -> float:
-    """``1.4826 median|r|``, floored so that a point mass at zero cannot make it vanish."""
-    size = np.abs(residual)
-    return max(losses.MAD_TO_SD * float(np.median(size)), 0.02 * float(size.mean()), 1e-6)
+def robust_scale(residual: Array, counted: Array = True) -> Array:
+    """``1.4826 median|r|`` of the ``counted`` rows, floored so that a point mass at zero cannot make it vanish."""
+    xp = namespace(residual, counted)
+    size = xp.where(counted, abs(residual), np.nan)
+    return xp.maximum(losses.MAD_TO_SD * xp.nanmedian(size), 0.02 * xp.nanmean(size)).clip(min=1e-6)

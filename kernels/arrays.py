@@ -3,6 +3,7 @@
 A kernel takes its namespace from its arguments, and its loops from here. No other module asks which kind it has.
 """
 
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -23,6 +24,7 @@ Array: TypeAlias = Any
 # Threads repay their start on this many values in all, and this many in each slice. More only wait for memory.
 THREADED_WORK, THREADED_SLICE, MOST_THREADS = 2**22, 2**16, 8
 _threaded = threading.Lock()
+FEW_BINS = 256
 
 
 def _on_host(*trees: Any) -> bool:
@@ -47,6 +49,20 @@ def linalg(matrix: Array) -> Any:
 def special(values: Array) -> Any:
     """SciPy's special functions, or JAX's."""
     return scipy.special if _on_host(values) else jax.scipy.special
+
+
+def t_quantile(freedom: Array, probability: float) -> Array:
+    """Of Student's t, above its median. JAX has none, so there the distribution's tail is inverted by bisection."""
+    if _on_host(freedom):
+        return scipy.special.stdtrit(float(freedom), probability)
+    # Beyond this the tail loses digits in single precision, and the quantile is linear in one over the freedom.
+    near, normal = jnp.minimum(freedom, 100.0), scipy.special.ndtri(probability)
+
+    def narrow(step: Array, quantile: Array) -> Array:
+        tail = jax.scipy.special.betainc(near / 2, 0.5, near / (near + quantile**2)) / 2
+        return quantile * jnp.exp(jnp.where(tail > 1 - probability, 4, -4) * 0.5**step)
+
+    return normal + (lax.fori_loop(0, 24, narrow, jnp.float32(1)) - normal) * near / freedom
 
 
 def repeat(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
@@ -175,6 +191,26 @@ def solve(stack: Array, right: Array) -> Array:
     return np.linalg.solve(stack, right) if _on_host(stack, right) else _each_matrix(jnp.linalg.solve, stack, right)
 
 
+def _scattered(codes: Array, values: Array, size: int) -> Array:
+    return jnp.zeros((size, *values.shape[1:]), values.dtype).at[codes].add(values[None])
+
+
+def _in_fixed_order(codes: Array, values: Array, size: int) -> Array:
+    """On a GPU, a scatter-add rounds differently on each run. Few bins take a product, and many a segmented scan."""
+    if size <= FEW_BINS:
+        indicators = (codes[:, None] == jnp.arange(size)[:, None]).sum(axis=0, dtype=values.dtype)
+        return jnp.tensordot(indicators, values, 1)
+    order = jnp.argsort(codes.ravel())
+    ordered, along = codes.ravel()[order], (-1,) + (1,) * (values.ndim - 1)
+
+    def join(left: tuple, right: tuple) -> tuple:
+        return right[0], right[1] + jnp.where((left[0] == right[0]).reshape(along), left[1], 0)
+
+    sums = lax.associative_scan(join, (ordered, values[order % len(values)]))[1]
+    last = jnp.searchsorted(ordered, jnp.arange(size), side="right") - 1
+    return jnp.where((ordered[last] == jnp.arange(size)).reshape(along), sums[last], 0)
+
+
 def adding(codes: Array, size: int) -> Callable[[Array], Array]:
     """A function that sums the rows of an array into ``size`` bins.
 
@@ -189,6 +225,7 @@ def adding(codes: Array, size: int) -> Callable[[Array], Array]:
     def add(values: Array) -> Array:
         if _on_host(codes, values):
             return (matrix @ values.reshape(rows, -1)).reshape(size, *values.shape[1:])
-        return jnp.zeros((size, *values.shape[1:]), values.dtype).at[codes].add(values[None])
+        on_cpu, elsewhere = (functools.partial(method, size=size) for method in (_scattered, _in_fixed_order))
+        return lax.platform_dependent(codes, values, cpu=on_cpu, default=elsewhere)
 
     return add

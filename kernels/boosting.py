@@ -12,10 +12,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float, Int, UInt8, UInt32
 
-from . import losses
+from . import hashing, losses
 from .arrays import Array
 
 BINS = 64
+# A product takes the indicators of this many rows and features at a time, which bounds its memory.
+INDICATED = 2**16
 
 
 class Trees(NamedTuple):
@@ -31,10 +33,19 @@ class State(NamedTuple):
     scale: Float[Array, ""]
 
 
+class Lane(NamedTuple):
+    weights: Float[Array, "row"]
+    held_out: Float[Array, "row"]
+    state: State
+    tree_keys: UInt32[Array, "tree"]
+
+
 class Data(NamedTuple):
     bins: UInt8[Array, "feature row"]
     multipliers: Float[Array, "row contrast"]
     row_keys: UInt32[Array, "row"]
+    features: Int[Array, ""]
+    """How many are real."""
 
 
 class Settings(NamedTuple):
@@ -56,7 +67,15 @@ def histograms_by_scatter(cells: Int[Array, "feature row"], values: Float[Array,
 
 
 def histograms_by_product(cells: Int[Array, "feature row"], values: Float[Array, "row stat"], size: int) -> Array:
-    return jax.nn.one_hot(cells, size, dtype=values.dtype, axis=1) @ values
+    runs = -(-cells.size // max(INDICATED, len(cells)))
+    more = -len(values) % runs
+    cells = jnp.pad(cells, ((0, 0), (0, more))).reshape(len(cells), runs, -1).swapaxes(0, 1)
+    values = jnp.pad(values, ((0, more), (0, 0))).reshape(runs, -1, values.shape[1])
+
+    def add(total: Array, run: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jax.nn.one_hot(run[0], size, dtype=total.dtype, axis=1) @ run[1], None
+
+    return lax.scan(add, jnp.zeros((cells.shape[1], size, values.shape[2]), values.dtype), (cells, values))[0]
 
 
 def _histograms(cells: Array, values: Array, size: int) -> Float[Array, "feature cell stat"]:
@@ -100,17 +119,12 @@ def _fit_tree(bins: Array, columns: Array, stats: Array, least_mass: Array, dept
 
 
 def grow(
-    data: Data,
-    weights: Float[Array, "row"],
-    held_out: Float[Array, "row"],
-    state: State,
-    columns: Int[Array, "tree offered"],
-    tree_keys: UInt32[Array, "tree"],
-    settings: Settings,
-    *,
-    depth: int,
+    lane: Lane, data: Data, settings: Settings, *, depth: int, offered: int
 ) -> tuple[State, tuple[Trees, Float[Array, "tree"]]]:
-    """Add one tree for each row of ``columns``. Returns the held-out loss after each."""
+    """Add one tree for each key, from ``offered`` features drawn at random. Returns the held-out loss after each."""
+    weights, held_out, state, tree_keys = lane
+    lots = hashing.uniform(tree_keys, len(data.bins))
+    columns = lax.top_k(jnp.where(jnp.arange(len(data.bins)) < data.features, lots, -1), offered)[1]
     # One curvature serves all contrasts. Beyond four, their mean would let a rare arm's step overshoot.
     mass = jnp.sum(data.multipliers**2, axis=1, keepdims=True) / min(data.multipliers.shape[1], 4)
     informing = weights * mass[:, 0]
@@ -129,7 +143,7 @@ def grow(
         state = State(residual, (state.scale * jnp.exp(0.5 - below)).clip(min=1e-5))
         return state, (tree, held_out @ losses.value(residual, settings.judging_cutoff))
 
-    return lax.scan(add_tree, state, (columns, tree_keys))
+    return lax.scan(add_tree, state, (columns, tree_keys | 1))
 
 
 def predict(bins: UInt8[Array, "feature row"], trees: Trees) -> Float[Array, "contrast row"]:

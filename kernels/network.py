@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt32
 
-from . import losses
-from .arrays import Array
+from . import hashing, losses
+from .arrays import Array, namespace
 
 Layers = tuple[tuple[Float[Array, "in out"], Float[Array, "out"]], ...]
 
@@ -50,23 +49,30 @@ def _residual(layers: Layers, data: Data) -> Float[Array, "row"]:
 
 
 def begin(layers: Layers) -> State:
-    """The first state, in NumPy like the layers."""
-    zeros = jax.tree.map(np.zeros_like, layers)
-    return State(layers, layers, (np.int32(0), zeros, zeros), np.float32(1))
+    """The first state of layers that are stacked by lane."""
+    xp, lanes = namespace(layers), len(layers[0][0])
+    zeros = jax.tree.map(xp.zeros_like, layers)
+    return State(layers, layers, (xp.zeros(lanes, xp.int32), zeros, zeros), xp.ones(lanes, xp.float32))
+
+
+class Lane(NamedTuple):
+    shares: Float[Array, "row"]
+    """The running total of the weights, which ends at one."""
+    key: UInt32[Array, ""]
+    judged: Int[Array, "judged"]
+    judged_weights: Float[Array, "judged"]
+    state: State
 
 
 def train(
-    data: Data,
-    batches: Int[Array, "step batch"],
-    judged: Int[Array, "judged"],
-    judged_weights: Float[Array, "judged"],
-    state: State,
-    settings: Settings,
+    lane: Lane, data: Data, settings: Settings, steps: Int[Array, ""], *, size: int
 ) -> tuple[State, Float[Array, ""]]:
-    """Take one step for each batch of rows, drawn in proportion to their weights. Returns the held-out loss."""
+    """Take steps on batches of ``size`` rows, drawn in proportion to their weights. Returns the held-out loss."""
     import optax
 
-    def step(state: State, rows: Array) -> tuple[State, None]:
+    def step(_: Array, state: State) -> State:
+        lots = hashing.uniform(lane.key + state.moments[0].astype(jnp.uint32), size)
+        rows = jnp.searchsorted(lane.shares, lots, side="right")
         batch = jax.tree.map(lambda column: column[rows], data)
         cutoff = settings.threshold * state.scale
 
@@ -80,8 +86,8 @@ def train(
         layers = jax.tree.map(lambda weight, change: weight - settings.rate * change, state.layers, direction)
         below = jnp.mean(jnp.abs(residual) * losses.MAD_TO_SD < state.scale, dtype=residual.dtype)
         scale = (state.scale * jnp.exp(0.2 * (0.5 - below))).clip(min=1e-3)
-        return State(layers, optax.incremental_update(layers, state.average, 0.02), tuple(moments), scale), None
+        return State(layers, optax.incremental_update(layers, state.average, 0.02), tuple(moments), scale)
 
-    state, _ = lax.scan(step, state, batches)
-    residual = _residual(state.average, jax.tree.map(lambda column: column[judged], data))
-    return state, judged_weights @ losses.value(residual, settings.judging_cutoff)
+    state = lax.fori_loop(0, steps, step, lane.state)
+    residual = _residual(state.average, jax.tree.map(lambda column: column[lane.judged], data))
+    return state, lane.judged_weights @ losses.value(residual, settings.judging_cutoff)

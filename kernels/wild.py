@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from .arrays import Array, namespace, put
+from .hashing import mixed
 from .projection import Problem, Projection, leverages
 
 BATCH = 50
@@ -17,20 +18,13 @@ _WORDS = -(-BATCH // 4)
 _MAMMEN_BYTES, _SIGN_BYTES, FEW_UNITS = 185, 128, 64
 
 
-def _mixed(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
-    """MurmurHash3's finaliser."""
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
-
-
 def multipliers(
     key: UInt32[Array, "2"], batches: Int[Array, "batch"], units: int, few: Array
 ) -> Float[Array, "unit batch*BATCH"]:
     """Independent draws with mean zero and variance one."""
     xp = namespace(key, batches, few)
     words = batches.astype(xp.uint32)[:, None] * np.uint32(_WORDS) + xp.arange(_WORDS, dtype=xp.uint32)
-    bits = _mixed(_mixed(xp.arange(units, dtype=xp.uint32) + key[0])[:, None, None] + _mixed(words + key[1]))
+    bits = mixed(mixed(xp.arange(units, dtype=xp.uint32) + key[0])[:, None, None] + mixed(words + key[1]))
     below = xp.where(few, _SIGN_BYTES, _MAMMEN_BYTES)
     high = xp.sqrt(below / (256 - below)).astype(xp.float32)
     is_high = bits.view(xp.uint8)[:, :, :BATCH] >= below.astype(xp.uint8)

@@ -181,7 +181,7 @@ class Candidates:
 
         def own(start: int, stop: int) -> list[dict[int, Block]]:
             tiles = self._subset(np.sort(columns[(columns >= start) & (columns < stop)]), len(multipliers))
-            return lanes.run(orthonormal, tiles, together=False, width=1 if self._small else lanes.cores())
+            return lanes.run(orthonormal, tiles, width=1 if self._small else lanes.cores())
 
         found = {c: b for share in hosts.share(own, self.count, self._hosts) for tile in share for c, b in tile.items()}
         return {int(column): found[column] for column in columns}

@@ -13,11 +13,8 @@ from .path import Weightings
 
 
 def padded_task(task: Task, rows: int) -> Task:
-    """With rows of no weight and no fold added, and without the static fields that a path does not read."""
-    names = ("target", "multipliers", "weights")
-    arrays = {name: memory.pad(getattr(task, name), rows, dtype=np.float32) for name in names}
-    folds = memory.pad(task.folds, rows, value=-1, dtype=np.int32)
-    return task.but(folds=folds, design=task.design.padded(rows), seed=0, loss="squared", robust=True, **arrays)
+    """Without the static loss, which a path reads from its ``Numbers``."""
+    return task.padded(rows).but(loss="squared", robust=True)
 
 
 class Padded(NamedTuple):

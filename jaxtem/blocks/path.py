@@ -72,7 +72,7 @@ class PathOptions:
             # The margin keeps the first model empty despite rounding and the null fit's tolerance.
             lambdas = 1.001 * self.min_ratio ** np.linspace(0, 1, self.lambdas)
         else:
-            lambdas = self.lambdas / xp.where(absolute, 1, scale)
+            lambdas = np.asarray(self.lambdas) / xp.where(absolute, 1, scale)
         threshold = xp.where(task.robust, loss.threshold if self.exact_lad else loss.newton_threshold, np.inf)
         return Numbers(
             lambdas.astype(np.float32),

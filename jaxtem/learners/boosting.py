@@ -1,13 +1,17 @@
 """Gradient-boosted trees, with folds and resamples as lanes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int, UInt8, UInt32
 
 from ..kernels import boosting as kernel
-from ..kernels import losses
-from ..runtime import memory, progress
-from ..runtime.stages import Stage, by_row_tiles, resident
+from ..kernels import hashing, losses
+from ..kernels.arrays import Array, as_long_as, namespace, put
+from ..kernels.design import Design
+from ..runtime import memory, progress, stages
+from ..runtime.stages import Stage, by_row_tiles
 from ..study import options
 from ..study.covariates import Table
 from ..task import Task, robust_scale
@@ -83,6 +87,67 @@ def _average(models: list[Boosted]) -> Boosted:
     return Boosted(models[0].binning, models[0].constant, feature, cut, leaf / np.float32(len(models)))
 
 
+class Numbers(NamedTuple):
+    """The options that are data, so that changing them compiles nothing."""
+
+    features: Int[Array, ""]
+    rounds: Int[Array, ""]
+    rate: Float[Array, ""]
+    row_share: Float[Array, ""]
+    min_leaf: Float[Array, ""]
+
+
+def boost(
+    bins: UInt8[Array, "feature row"],
+    task: Task,
+    weights: Float[Array, "lane row"],
+    held_out: Float[Array, "lane row"] | None,
+    key: UInt32[Array, "2"],
+    numbers: Numbers,
+    *,
+    depth: int,
+    offered: int,
+    stretches: int,
+) -> tuple[Float[Array, "contrast"], kernel.Trees, Int[Array, ""]]:
+    """The pure fit: a constant, room for ``stretches`` of each lane's trees, and how many of them to use."""
+    xp, count, live = namespace(bins, task), len(weights), task.weights > 0
+    constant, unit = task.constant().astype(np.float32), live.sum(dtype=np.float32) / task.weights.sum()
+    residual = task.target - task.multipliers @ constant
+    least_mass = numbers.min_leaf * (task.weights @ task.spread) / task.weights.sum() / min(len(constant), 4)
+    cutoff = task.judging_cutoff(residual)
+    settings = kernel.Settings(task.threshold, cutoff, numbers.rate, numbers.row_share, least_mass)
+    data = kernel.Data(bins, task.multipliers, hashing.split(key[:1], len(residual))[0], numbers.features)
+    keys = hashing.split(hashing.split(hashing.split(key[1:], stretches)[0], count), STRETCH)
+    lanes = weights * unit, (weights if held_out is None else held_out) * unit
+    start = unit * task.weights @ losses.value(residual, cutoff)
+
+    def best(curve: Float[Array, "stretch tree"]) -> Array:
+        curve = xp.concatenate([start[None], curve.ravel()])
+        return xp.where(xp.arange(len(curve)) <= numbers.rounds, curve, np.inf).argmin()
+
+    def unfinished(growth: tuple) -> Array:
+        grown = growth[0] * STRETCH
+        return (grown < numbers.rounds) & ((held_out is None) | (grown - best(growth[3]) < 2 * STRETCH))
+
+    def advance(growth: tuple) -> tuple:
+        done, states, trees, curve = growth
+        stacks = kernel.Lane(*lanes, states, keys[done])
+        states, (new, loss) = _grow.over_lanes(stacks, data, settings, depth=depth, offered=offered)
+        meter.update()
+        trees = kernel.Trees(*(put(old, (slice(None), done), part) for old, part in zip(trees, new, strict=True)))
+        return done + 1, states, trees, put(curve, done, loss.sum(axis=0))
+
+    states = kernel.State(xp.tile(residual, (count, 1)), xp.full(count, robust_scale(residual, live), np.float32))
+    room, splits = (count, stretches, STRETCH), (depth, 2 ** (depth - 1))
+    leaves = xp.zeros((*room, 2**depth, len(constant)), np.float32)
+    trees = kernel.Trees(xp.zeros(room + splits, np.int32), xp.zeros(room + splits, np.uint8), leaves)
+    with progress.bar(None, "Boosting") as meter:
+        first = xp.zeros((), np.int32), states, trees, xp.full(room[1:], np.inf, np.float32)
+        _, _, trees, curve = as_long_as(unfinished, advance, first)
+    trees = kernel.Trees(*(each.reshape(count, -1, *each.shape[3:]) for each in trees))
+    return constant, trees, numbers.rounds if held_out is None else best(curve)
+
+
 class Boosting(Learner):
     """Boosted trees. Unless ``rounds`` is fixed, one model for each fold is stopped early and they are averaged.
 
@@ -127,42 +192,29 @@ class Boosting(Learner):
     ) -> list[Boosted]:
         """One model for each row of ``weights``. With ``held_out`` weights, all stop at their best pooled round."""
         rows = np.flatnonzero(task.weights)
-        task, binning, rng = task.take(rows), Binning.learn(table), task.rng("boosting")
-        height, mean_weight = memory.bucket(len(rows)), task.weights.mean()
-        constant = task.constant()
-        residual = task.residual(np.tile(constant, (len(rows), 1)))
-
-        def padded(array: np.ndarray, axis: int = 0) -> np.ndarray:
-            return memory.pad(array, height, axis, dtype=np.float32)
-
-        bins = memory.pad(binning.transform(table.values[rows]), height, axis=1)
-        data = resident(kernel.Data(bins, padded(task.multipliers), rng.integers(2**32, size=height, dtype=np.uint32)))
-        lane_weights = resident(list(padded(weights[:, rows] / mean_weight, 1)))
-        judged = lane_weights if held_out is None else resident(list(padded(held_out[:, rows] / mean_weight, 1)))
-        least_mass = self.min_leaf * np.average(task.spread, weights=task.weights) / min(len(constant), 4)
-        threshold, cutoff = losses.LOSSES[task.loss].newton_threshold, task.judging_cutoff(residual)
-        settings = kernel.Settings(*map(np.float32, (threshold, cutoff, self.rate, self.row_share, least_mass)))
-        states = [kernel.State(padded(residual), np.float32(robust_scale(residual)))] * len(weights)
-
-        count = len(binning.edges)
-        offered = max(round(self.column_share * count), min(count, 2))
-        curve, grown = [task.weights @ losses.value(residual, cutoff) / mean_weight], []
-        with progress.bar(rounds, "Boosting") as meter:
-            while len(curve) <= max(rounds, 1) and (held_out is None or len(curve) - np.argmin(curve) <= 2 * STRETCH):
-                columns = rng.random((len(weights), STRETCH, count)).argsort(axis=2)[..., :offered].astype(np.int32)
-                keys = rng.integers(2**32, size=(len(weights), STRETCH), dtype=np.uint32) | 1
-                calls = [
-                    (data, *lane, settings) for lane in zip(lane_weights, judged, states, columns, keys, strict=True)
-                ]
-                states, outputs = map(list, zip(*_grow.map(calls, depth=self.depth), strict=True))
-                trees, loss = zip(*outputs, strict=True)
-                grown.append(trees)
-                curve += list(np.sum(loss, axis=0))
-                meter.update(STRETCH)
-        best = rounds if held_out is None else int(np.argmin(curve[: rounds + 1]))
+        binning, height = Binning.learn(table), memory.bucket(len(rows))
+        bins, count = memory.pad(binning.transform(table.values[rows]), height, axis=1), len(binning.edges)
+        lanes = (
+            None if each is None else memory.pad(each[:, rows], height, axis=1, dtype=np.float32)
+            for each in (weights, held_out)
+        )
+        key = task.rng("boosting").integers(2**32, size=2, dtype=np.uint32)
+        shares = np.array([self.rate, self.row_share, self.min_leaf], np.float32)
+        numbers = Numbers(np.int32(count), np.int32(rounds), *shares)
+        constant, trees, best = stages.run(
+            boost,
+            bins,
+            task.take(rows).but(design=Design()).padded(height),
+            *lanes,
+            key,
+            numbers,
+            depth=self.depth,
+            offered=max(round(self.column_share * count), min(count, 2)),
+            stretches=memory.bucket(-(-rounds // STRETCH), least=8, steps=1),
+        )
         return [
-            Boosted(binning, constant, *(np.concatenate(field)[:best] for field in zip(*lane, strict=True)))
-            for lane in zip(*grown, strict=True)
+            Boosted(binning, constant.astype(float), *(each[:best].copy() for each in lane))
+            for lane in zip(*trees, strict=True)
         ]
 
     def fit(self, table: Table, task: Task) -> Fit:

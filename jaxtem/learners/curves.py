@@ -50,7 +50,7 @@ class Curves:
                 total += basis.expand(rows[:, column], table)
             return total
 
-        return np.vstack(lanes.run(piece, memory.cached_rows(len(values), 16), together=False))
+        return np.vstack(lanes.run(piece, memory.cached_rows(len(values), 16)))
 
     def _along(self, direction: np.ndarray) -> np.ndarray:
         assert self.covariance is not None
@@ -64,9 +64,7 @@ class Curves:
             design = design_rows(self.bases, self.columns, values[run]).astype(np.float64)
             return np.einsum("ij,ij->i", design @ covariance, design)
 
-        return np.concatenate(lanes.run(piece, memory.cached_rows(len(values), len(self.coef)), together=False)).clip(
-            min=0
-        )
+        return np.concatenate(lanes.run(piece, memory.cached_rows(len(values), len(self.coef)))).clip(min=0)
 
     def component_variance(self, term: int, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
         span, design = row_spans(self.bases)[term], self.bases[term].expand(x)

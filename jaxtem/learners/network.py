@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
+from typing import NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from ..kernels import losses
 from ..kernels import network as kernel
-from ..runtime import memory, progress
-from ..runtime.stages import Stage, by_row_tiles, resident
+from ..kernels.arrays import Array, as_long_as, either, namespace
+from ..kernels.design import Design
+from ..runtime import memory, progress, stages
+from ..runtime.stages import Stage, by_row_tiles
 from ..study import options
 from ..study.covariates import Table
 from ..task import Task
@@ -40,6 +45,64 @@ class Networks:
 
         # One tile height, because a product's rounding depends on its shape.
         return self.constant + self.scale * by_row_tiles(tile, values, most=1024 if values.shape[1] < 256 else 256)
+
+
+class Numbers(NamedTuple):
+    """The options that are data, so that changing them compiles nothing."""
+
+    steps: Int[Array, ""]
+    stops_early: Bool[Array, ""]
+    rate: Float[Array, ""]
+    l1: Float[Array, ""]
+
+
+class Trained(NamedTuple):
+    """The effect is ``constant + scale * network``. The layers are stacked by lane."""
+
+    layers: kernel.Layers
+    constant: Float[Array, "contrast"]
+    scale: Float[Array, ""]
+    steps: Int[Array, ""]
+
+
+def train(
+    inputs: Float[Array, "row feature"], task: Task, lanes: kernel.Lane, numbers: Numbers, *, batch: int
+) -> Trained:
+    """The pure fit. All lanes stop together, at their least pooled held-out loss."""
+    xp, constant, live = namespace(inputs, task), task.constant().astype(np.float32), task.weights > 0
+    residual = task.target - task.multipliers @ constant
+    spread = xp.sqrt(task.weights @ task.spread / task.weights.sum())
+    size = xp.std(residual, where=live).clip(min=1e-6)
+    data = kernel.Data(inputs, residual / size, task.multipliers / spread)
+    settings = kernel.Settings(task.threshold, task.judging_cutoff(residual) / size / 2, numbers.rate, numbers.l1)
+
+    def unfinished(training: tuple) -> Array:
+        done, _, (taken, *_) = training
+        return (done < numbers.steps) & (done - taken < PATIENCE * STRETCH)
+
+    def advance(training: tuple) -> tuple:
+        done, states, best = training
+        steps = xp.minimum(STRETCH, numbers.steps - done)
+        states, loss = _train.over_lanes(lanes._replace(state=states), data, settings, steps, size=batch)
+        meter.update()
+        now = done + steps, loss.sum(), states.average
+        return now[0], states, either(~numbers.stops_early | (now[1] < best[1]), lambda: now, lambda: best)
+
+    zero = xp.zeros((), np.int32)
+    with progress.bar(None, "Network") as meter:
+        first = zero, lanes.state, (zero, xp.asarray(np.inf, np.float32), lanes.state.average)
+        taken, _, layers = as_long_as(unfinished, advance, first)[2]
+    return Trained(layers, constant, size / spread, taken)
+
+
+def _judged(held_out: Float[np.ndarray, "lane row"]) -> tuple[np.ndarray, np.ndarray]:
+    """Some of each lane's held-out rows, and their weights."""
+    height = memory.bucket(min(np.count_nonzero(held_out, axis=1).max(), MOST_JUDGED))
+    rows, weights = np.zeros((len(held_out), height), np.int32), np.zeros((len(held_out), height), np.float32)
+    for lane, each in enumerate(held_out):
+        picks = np.flatnonzero(each)[:: 1 + np.count_nonzero(each) // (height + 1)]
+        rows[lane, : len(picks)], weights[lane, : len(picks)] = picks, each[picks]
+    return rows, weights
 
 
 class Network(Learner):
@@ -86,52 +149,36 @@ class Network(Learner):
         if self.l1 is not None:
             options.between("l1", self.l1, 0, np.inf, "[)")
 
-    def _begin(self, sizes: tuple[int, ...], rng: np.random.Generator) -> kernel.State:
+    def _layers(self, sizes: tuple[int, ...], lanes: int, rng: np.random.Generator) -> kernel.Layers:
         # The last layer starts at zero, so that stopping at once gives a constant effect.
-        gains = (1.0, 1.0, 0.0)
-        layers = tuple(
-            (np.float32(gain * rng.normal(size=(fan_in, fan_out)) / np.sqrt(fan_in)), np.zeros(fan_out, np.float32))
-            for gain, (fan_in, fan_out) in zip(gains, pairwise(sizes), strict=True)
+        return tuple(
+            (
+                np.float32(gain * rng.normal(size=(lanes, *fans)) / np.sqrt(fans[0])),
+                np.zeros((lanes, fans[1]), np.float32),
+            )
+            for gain, fans in zip((1.0, 1.0, 0.0), pairwise(sizes), strict=True)
         )
-        return kernel.begin(layers)
 
     def _train(
         self, table: Table, task: Task, weights: np.ndarray, held_out: np.ndarray | None, steps: int
     ) -> tuple[list[Networks], int]:
         """One network for each row of ``weights``, and the number of steps that they took."""
-        features, rng, constant = Features.learn(table), task.rng("network"), task.constant()
-        residual = task.target - task.multipliers @ constant
-        spread, size = np.sqrt(np.average(task.spread, weights=task.weights)), max(residual.std(), 1e-6)
-        arrays = features.transform(table.values), residual / size, task.multipliers / spread
-        data = resident(
-            kernel.Data(*(memory.pad(each, memory.bucket(len(residual)), dtype=np.float32) for each in arrays))
+        features, rng, height = Features.learn(table), task.rng("network"), memory.bucket(len(task.target))
+        inputs = memory.pad(features.transform(table.values), height)
+        layers = self._layers((inputs.shape[1], *self.hidden, task.multipliers.shape[1]), len(weights), rng)
+        l1 = L1_FACTOR * np.sqrt(np.log(inputs.shape[1] + 1) / len(task.target)) if self.l1 is None else self.l1
+        shares = np.cumsum(weights, axis=1)
+        lanes = kernel.Lane(
+            memory.pad(shares / shares[:, -1:], height, axis=1, value=1, dtype=np.float32),
+            rng.integers(2**32, size=len(weights), dtype=np.uint32),
+            *_judged(np.zeros((len(weights), 1)) if held_out is None else held_out),
+            kernel.begin(layers),
         )
-        width = arrays[0].shape[1]
-        l1 = L1_FACTOR * np.sqrt(np.log(width + 1) / len(residual)) if self.l1 is None else self.l1
-        threshold, cutoff = losses.LOSSES[task.loss].newton_threshold, task.judging_cutoff(residual) / size
-        settings = kernel.Settings(*map(np.float32, (threshold, cutoff / 2, self.rate, l1)))
-
-        judging = np.zeros((len(weights), 1)) if held_out is None else held_out
-        height = memory.bucket(min(np.count_nonzero(judging, axis=1).max(), MOST_JUDGED))
-        rows = [np.flatnonzero(each)[:: 1 + np.count_nonzero(each) // (height + 1)] for each in judging]
-        judged = [
-            (memory.pad(picks, height, dtype=np.int32), memory.pad(each[picks], height, dtype=np.float32))
-            for picks, each in zip(rows, judging, strict=True)
-        ]
-        shares = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
-        states = [self._begin((width, *self.hidden, len(constant)), rng) for _ in weights]
-        best, least, taken, done = states, np.inf, 0, 0
-        with progress.bar(steps, "Network") as meter:
-            while done < steps and done - taken < PATIENCE * STRETCH:
-                length = min(STRETCH, steps - done)
-                batches = [np.searchsorted(each, rng.random((length, self.batch))).astype(np.int32) for each in shares]
-                calls = [(data, b, *j, state, settings) for b, j, state in zip(batches, judged, states, strict=True)]
-                states, loss = map(list, zip(*_train.map(calls), strict=True))
-                done += length
-                if held_out is None or np.sum(loss) < least:
-                    best, least, taken = states, np.sum(loss), done
-                meter.update(length)
-        return [Networks(features, [state.average], constant, float(size / spread)) for state in best], taken
+        numbers = Numbers(np.int32(steps), np.bool_(held_out is not None), np.float32(self.rate), np.float32(l1))
+        found = stages.run(train, inputs, task.but(design=Design()).padded(height), lanes, numbers, batch=self.batch)
+        members = [jax.tree.map(itemgetter(lane), found.layers) for lane in range(len(weights))]
+        constant, scale = found.constant.astype(float), float(found.scale)
+        return [Networks(features, [member], constant, scale) for member in members], int(found.steps)
 
     def fit(self, table: Table, task: Task) -> Fit:
         if self.steps is not None:

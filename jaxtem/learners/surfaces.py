@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
+from ..kernels.arrays import t_quantile
 from ..kernels.averaging import Columns
 from ..kernels.contrasts import coding, combine
 from ..kernels.uncertainty import Spread
@@ -186,7 +186,7 @@ class AveragedBand:
         variance = self.variance(values, direction) + model.share * (1 - model.share) * gap**2
         variance += 0 if self.allowance is None else direction @ self.allowance @ direction
         centre = combine(direct, direction) + model.share * gap
-        reach = stdtrit(float(self.spread.freedom), 0.5 + level / 2) * np.sqrt(variance)
+        reach = t_quantile(self.spread.freedom, 0.5 + level / 2) * variance**0.5
         return centre - reach, centre + reach
 
     def allowing(self, allowance: np.ndarray) -> "AveragedBand":

@@ -66,7 +66,6 @@ def run(
     items: Sequence[Item],
     *,
     width: int = 256,
-    together: bool | None = None,
     label: str | None = None,
 ) -> list[Result]:
     """``[function(item) for item in items]``, with at most ``width`` items in flight and one for each core.

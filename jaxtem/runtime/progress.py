@@ -12,7 +12,7 @@ QUIET_SECONDS = 2.0
 wanted: ContextVar[bool | str] = ContextVar("progress", default=False)
 
 
-def bar(total: int, label: str | None) -> tqdm:
+def bar(total: int | None, label: str | None) -> tqdm:
     """A progress bar, if the current call asked for one."""
     shown = wanted.get() if label else False
     if shown == "auto":

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..kernels.arrays import namespace
 from . import lanes, memory
 
 _TUNING: dict[str, dict[str, Any]] = {
@@ -111,16 +112,19 @@ class Stage:
         result = _compiled(self.kernel, tuple(static.items()), self.thorough, self._donated)(*arrays)
         return result if self._stay else to_host(result)
 
-    def map(self, calls: list[tuple], **static: Any) -> list:
-        """One result for each tuple of arguments."""
-        return lanes.run(lambda arrays: self(*arrays, **static), calls)
+    def over_lanes(self, stacks: Any, *shared: Any, **static: Any) -> Any:
+        """The stacked results for each slice of ``stacks``. In an eager function, each core takes a slice at a time."""
+        if namespace(stacks, shared) is not np:
+            return jax.vmap(lambda lane: self.kernel(lane, *shared, **static))(stacks)
+        leaves, structure = jax.tree.flatten(stacks)
+        slices = [jax.tree.unflatten(structure, lane) for lane in zip(*leaves, strict=True)]
+        results = lanes.run(lambda lane: self(lane, *shared, **static), slices)
+        return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-def on_host(size: int | None = None, most_on_cpu: int = memory.SMALL_DESIGN) -> bool:
+def on_host(size: int | None = None) -> bool:
     """Whether ``run`` would use NumPy for a function of this ``size``. Only compiled code needs padded arrays."""
-    if size is None:
-        return memory.on_cpu()
-    return size <= (most_on_cpu if memory.on_cpu() else memory.SMALL_DESIGN)
+    return memory.on_cpu() if size is None else size <= memory.SMALL_DESIGN
 
 
 def run(function: Callable, *arrays: Any, size: int | None = None, **static: Any) -> Any:

@@ -3,8 +3,10 @@ import gc
 import signal
 import threading
 
+import jax
 import numpy as np
 import pytest
+from sklearn.base import clone
 from studies import trial
 
 import jaxtem
@@ -39,14 +41,41 @@ def test_ctrl_c_stops_the_remaining_items():
     assert len(started) < 500
 
 
-def test_nearby_sizes_share_compiled_code(compilations):
-    X, y, arm, _ = trial(n=450)
-    model = jaxtem.RobustCATE(learner="boosting").fit(X, y, treatment=arm)
-    model.predict(X)
+NEARBY = {
+    "selector": jaxtem.ModifierSelector(),
+    "cate": jaxtem.RobustCATE(),
+    "cv": jaxtem.ModifierSelector(selection="cv", lambdas=10, main_effect=None),
+    "boosting": jaxtem.RobustCATE(learner="boosting", main_effect=None),
+    "network": jaxtem.RobustCATE(learner=jaxtem.learners.Network(max_steps=150), main_effect=None),
+}
+
+
+@pytest.mark.parametrize("name", NEARBY)
+def test_a_second_fit_of_a_nearby_size_compiles_nothing_and_heeds_no_setting_of_jax(name, compilations):
+    (X, y, arm, _), model = trial(n=448), NEARBY[name]
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.debug_nans(True),
+        jax.transfer_guard("disallow"),
+    ):
+        strict = model.fit(X, y, treatment=arm).predict(X)
+        assert jax.config.jax_enable_x64 and jax.config.jax_numpy_rank_promotion == "raise"
+    np.testing.assert_array_equal(model.fit(X, y, treatment=arm).predict(X), strict)
     compilations()
-    for rows in range(1, 450, 20):
-        model.predict(X[:rows])
+    for rows in (425, 440):
+        clone(model).set_params(random_state=rows).fit(X[:rows], y[:rows], treatment=arm[:rows]).predict(X[: rows // 9])
     assert compilations() == 0
-    for rows in range(400, 450, 5):
-        jaxtem.ModifierSelector().fit(X[:rows], y[:rows], treatment=arm[:rows])
-    assert compilations() <= 2
+
+
+@pytest.mark.parametrize("name", ["boosting", "network"])
+def test_a_learner_compiled_whole_as_for_an_accelerator_gives_the_eager_fit(name, monkeypatch):
+    X, y, arm, _ = trial(n=448)
+    model = clone(NEARBY[name]).set_params(assignment="randomized")
+    eager, run = model.fit(X, y, treatment=arm).predict(X), stages.run
+    compiled = {jaxtem.learners.boosting.boost, jaxtem.learners.network.train}
+    monkeypatch.setattr(
+        stages, "run", lambda f, *a, **k: stages.Stage(f)(*a, **k) if f in compiled else run(f, *a, **k)
+    )
+    np.testing.assert_allclose(model.fit(X, y, treatment=arm).predict(X), eager, atol=0.01 * eager.std())
