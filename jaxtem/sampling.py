@@ -3,20 +3,21 @@
 import numpy as np
 from scipy import sparse
 
+from .kernels.arrays import Array, namespace, put
+
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
     """A stream of its own for each use of a seed."""
     return np.random.default_rng([seed, *purpose.encode()])
 
 
-def deal(classes: np.ndarray, clusters: np.ndarray | None, hands: int, rng: np.random.Generator) -> np.ndarray:
+def deal(classes: Array, clusters: np.ndarray | None, hands: int, rng: np.random.Generator) -> np.ndarray:
     """Deal the rows at random into ``hands``, evenly within each class and keeping clusters whole."""
     if clusters is not None:
         return deal(classes[np.unique(clusters, return_index=True)[1]], None, hands, rng)[clusters]
-    shuffled = rng.permutation(len(classes))
-    dealt = np.empty(len(classes), int)
-    dealt[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(classes)) % hands
-    return dealt
+    xp = namespace(classes)
+    shuffled = xp.asarray(rng.permutation(len(classes)))
+    return put(0 * shuffled, shuffled[xp.argsort(classes[shuffled], stable=True)], np.arange(len(classes)) % hands)
 
 
 def group_sums(values: np.ndarray, groups: np.ndarray | None, size: int | None = None) -> np.ndarray:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import jaxtem
+from jaxtem.simulation import replicates
 from jaxtem.study.columns import Part
 
 if __name__ == "__main__":
@@ -36,10 +37,14 @@ if __name__ == "__main__":
     results = jaxtem.simulate(
         design, models, replicates=3, n_test=400, metrics={"effects": lambda model, _, test: model.predict(test.X)}
     )
+    replicates.LEAST_COMPILED, replicates.Experiment._loop = 1, None
+    path = jaxtem.ModifierSelector(selection="cv", cv=3, lambdas=10, main_effect=None, assignment="randomized")
+    drawn = jaxtem.simulate(design, path, replicates=11, n_test=400, chunk=8 if jax.local_device_count() > 1 else 3)
     np.savez(
         sys.argv[1],
         statistic=statistic,
         selected=selected,
+        mse=drawn["mse"],
         touched=sorted(touched),
         effects=np.stack(results["effects"]),
         picks=results["selected"].map(str).to_numpy(str),

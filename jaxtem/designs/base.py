@@ -28,7 +28,11 @@ def unit_noise(key: jax.Array, X: jax.Array, treatment: jax.Array) -> jax.Array:
     return jax.random.normal(key, treatment.shape, jnp.float32)
 
 
-def _draw(words: jax.Array, *, design: "Design", n: int) -> tuple[jax.Array, ...]:
+def seed_words(seed: int) -> np.ndarray:
+    return generator(seed, "design").integers(2**32, size=2, dtype=np.uint32)
+
+
+def draw_arrays(words: jax.Array, *, design: "Design", n: int) -> tuple[jax.Array, ...]:
     keys = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"), 3)
     X = design.covariates(keys[0], n)
     effect = jnp.asarray(design.effect(X), jnp.float32)
@@ -43,7 +47,7 @@ def _draw(words: jax.Array, *, design: "Design", n: int) -> tuple[jax.Array, ...
     return X, main + shift + design.noise(keys[2], X, treatment), treatment, effect
 
 
-_draw_stage = Stage(_draw)
+_draw_stage = Stage(draw_arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +80,7 @@ class Design:
     def sample(self, seed: int = 0, n: int | None = None) -> Sample:
         """The data set of this seed, with ``n`` rows if given."""
         options.whole("seed", seed, 0)
-        words = generator(seed, "design").integers(2**32, size=2, dtype=np.uint32)
-        return Sample(*_draw_stage(words, design=self, n=n or self.n))
+        return Sample(*_draw_stage(seed_words(seed), design=self, n=n or self.n))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from ..learners.additive import averaged_band, averaged_fit
 from ..learners.base import Band, Fit, Learner
 from ..learners.foreign import Foreign
 from ..learners.surfaces import code
-from ..recipes import effect, survey
+from ..recipes import effect, pipelines, survey
 from ..recipes.adjustment import METHODS
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..runtime import stages
@@ -21,7 +21,7 @@ from ..study import options
 from ..study.covariates import Table
 from ..study.reading import Study
 from ..task import Task
-from .effect import EffectEstimator, Training
+from .effect import EffectEstimator, Shape, Training
 
 LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest": Forest, "network": Network}
 
@@ -29,7 +29,7 @@ LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest"
 def _promising(nuisances: Nuisances, task: Task, learner: Learner | None) -> np.ndarray:
     """All the covariates, or else those that a search finds for the effect and those that predict the outcome."""
     covariates = nuisances.study.covariates
-    if covariates.shape[1] <= learner.most_columns if learner else survey.is_whole(covariates):
+    if covariates.shape[1] <= learner.most_columns if learner else survey.is_whole(*covariates.shape):
         return np.arange(covariates.shape[1])
     candidates = Candidates(covariates, task.weights, contrasts=task.multipliers.shape[1])
     search = Search(candidates, [tamed(task.target)], task.multipliers, task.weights)
@@ -122,6 +122,13 @@ class RobustCATE(EffectEstimator):
         name = type(getattr(learner, "regressor", learner)).__name__ if learner else "averaged"
         method = f"{self.method!r} of Li et al., with the {name} learner"
         return self._keep(nuisances, columns, table, task, fit, method=method, extra=learner)
+
+    def _pipeline(self, shape: Shape) -> pipelines.Cate | None:
+        recipe, learner = self._check_options()
+        is_additive = isinstance(learner, Additive) and learner.penalty == "evidence"
+        if not shape.is_held_whole or (learner and not (is_additive and shape.covariates <= learner.most_columns)):
+            return None
+        return pipelines.Cate(recipe, self.method, is_additive)
 
     def _fit_band(self, training: Training) -> Band:
         if training.extra is None:

@@ -5,7 +5,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,9 @@ from ..kernels.contrasts import coding, combine
 from ..learners.base import Band, Fit
 from ..recipes.balancing import TARGETS, Scores
 from ..recipes.baseline import Baseline, fit_baseline
-from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
+from ..recipes.nuisances import ALL_ROWS, Nuisances, Recipe, fit_nuisances
+from ..recipes.pipelines import Pipeline
+from ..recipes.survey import is_whole
 from ..reports import averages, balance, importance
 from ..reports.cells import Scored
 from ..reports.layout import Summary
@@ -81,6 +83,20 @@ class Training:
         return self.study
 
 
+class Shape(NamedTuple):
+    """What is known of a simulated study before it is drawn."""
+
+    rows: int
+    covariates: int
+    modifiers: int
+    intervals: bool
+
+    @property
+    def is_held_whole(self) -> bool:
+        """Whether ``fit`` would neither sample its rows nor search its columns."""
+        return self.rows <= ALL_ROWS and is_whole(self.rows, self.covariates)
+
+
 class EffectEstimator(RegressorMixin, Reporting, ABC):
     __metadata_request__score = dict.fromkeys(KEYWORDS, True)
 
@@ -89,6 +105,17 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.assignment, self.main_effect, self.loss, self.cv, self._check_common())
+
+    @abstractmethod
+    def _pipeline(self, shape: Shape) -> Pipeline | None:
+        """The fit as one pure function of a drawn study, if these options and this shape allow one."""
+
+    def _fit_sharing(self, X: Any, y: Any, treatment: Any, known: dict[Recipe, Nuisances]) -> Self:
+        """``fit``, with the nuisances that other models have fitted to the same data."""
+        recipe, options = self._check_options()
+        with lanes.working():
+            study = read_study(X, y, treatment, reference=self.reference)
+            return self._fit_study(study, (replace(recipe, known=known), options))
 
     def _keep(
         self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, fit: Fit, *, method: str, extra: Any

@@ -13,7 +13,7 @@ from ..kernels.penalties import PENALTIES
 from ..learners.additive import averaged_band, averaged_fit
 from ..learners.base import Fit
 from ..learners.surfaces import AveragedBand, code
-from ..recipes import effect, penalised, selection
+from ..recipes import effect, penalised, pipelines, selection
 from ..recipes.evidence import p_values_given_the_rest, screen_tiles
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..reports.correlates import close_correlates
@@ -26,7 +26,7 @@ from ..study.covariates import Table
 from ..study.messages import some
 from ..study.reading import Study
 from ..task import Task
-from .effect import EffectEstimator, Training
+from .effect import EffectEstimator, Shape, Training
 
 # Of more selected covariates than this, the weakest get only a cubic.
 MOST_CURVES = 48
@@ -135,7 +135,7 @@ class ModifierSelector(EffectEstimator):
         else:
             for value in np.ravel(lambdas).tolist() or [lambdas]:
                 options.between("lambdas", value, 0, np.inf)
-            lambdas = np.unique(np.asarray(lambdas, float))[::-1]
+            lambdas = tuple(np.unique(np.asarray(lambdas, float))[::-1])
         path = PathOptions(self.penalty, self.solver, lambdas, self.lambda_min_ratio, self.tol)
         raw = self.selection != "calibrated" or self.df == 1
         return self._recipe(), _Plan(self.df, self.alpha, raw, self.early_stop, path, np.zeros(0, int))
@@ -170,6 +170,20 @@ class ModifierSelector(EffectEstimator):
         self._keep(nuisances, columns, table, task, Fit(curves, np.zeros(0)), method=method, extra=plan)
         self._deferred |= {"path": record, "keep": plan.keep}
         return self
+
+    def _pipeline(self, shape: Shape) -> pipelines.Pipeline | None:
+        (recipe, plan), named = self._check_options(), np.ravel(self.keep if self.keep is not None else ()).tolist()
+        if not shape.is_held_whole or not all(column in range(shape.covariates) for column in named):
+            return None
+        keep = tuple(dict.fromkeys(map(int, named)))
+        if self.selection == "calibrated":
+            slots = pipelines.slots(shape.modifiers, shape.covariates)
+            fits = slots + len(keep) <= MOST_CURVES
+            return pipelines.Calibrated(recipe, plan.df, plan.alpha, keep, slots) if fits else None
+        # The intervals come from a refit of however many covariates the path selects.
+        if shape.intervals:
+            return None
+        return pipelines.CrossValidated(recipe, plan.df, plan.path, keep, self.selection == "cv1se", plan.early_stop)
 
     def _fit_band(self, training: Training) -> AveragedBand:
         """The refit's intervals, widened by the variation that the strongest covariate left out may hold."""

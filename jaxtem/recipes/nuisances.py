@@ -1,7 +1,6 @@
 """A study's nuisances on the host: folds, the user's own models, one call of ``adjust``, and what the user is told."""
 
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 
 from ..blocks.candidates import Candidates
 from ..kernels import losses
+from ..kernels.arrays import Array
 from ..learners.features import Features
 from ..learners.foreign import fit_copy, offers
 from ..learners.surfaces import Coding, Surface, code
@@ -35,9 +35,6 @@ SMALL_UNIT = 32
 # Arms are separated when held-out propensities make this share of the mistakes that the arms' shares would make.
 SEPARATED = 0.12
 
-shared: ContextVar["dict[Recipe, Nuisances] | None"] = ContextVar("shared", default=None)
-"""Set while several models are fitted to the very same data, so that they fit each recipe once."""
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -48,6 +45,8 @@ class Recipe:
     loss: str = "auto"
     cv: int = 5
     seed: int = 0
+    known: "dict[Recipe, Nuisances] | None" = field(default=None, compare=False)
+    """What other models have fitted to the very same data, to which this recipe's nuisances are added."""
 
     def __post_init__(self) -> None:
         if not offers(self.assignment, "predict_proba"):
@@ -170,6 +169,11 @@ def _from_regressor(regressor: Any, study: Study, table: Table, task: Task) -> n
     return means
 
 
+def is_separated(fitted: Adjustment) -> Array:
+    mistakes, guesses = ((each.argmax(axis=1) != fitted.arm).sum() for each in (fitted.chances, fitted.shares))
+    return fitted.settings.estimates_arm & (guesses >= 25) & (mistakes < SEPARATED * guesses)
+
+
 def _check_overlap(nuisances: Nuisances, seen: Survey) -> None:
     study, fitted = nuisances.study, nuisances.fitted
     if study.strata_labels is not None and study.propensity is None and (fitted.shares == 0).any():
@@ -178,8 +182,7 @@ def _check_overlap(nuisances: Nuisances, seen: Survey) -> None:
             f"{len(lacking)} of {len(study.strata_labels)} strata lack an arm ({some(study.strata_labels[lacking])}). "
             "Comparisons with that arm there rest on the outcome model alone.",
         )
-    mistakes, guesses = (np.count_nonzero(each.argmax(axis=1) != study.arm) for each in (fitted.chances, fitted.shares))
-    if fitted.settings.estimates_arm and guesses >= 25 and mistakes < SEPARATED * guesses:
+    if is_separated(fitted):
         names = [name for name, chance in zip(seen.names, fitted.presence[2], strict=False) if chance > 0.5]
         raise ValueError(
             f"The arms do not overlap at all: the columns {some(names or seen.names)} together separate them. "
@@ -206,7 +209,7 @@ def fit_nuisances(
     study: Study, recipe: Recipe, candidates: Candidates | None = None, keep: np.ndarray = NONE
 ) -> Nuisances:
     """``candidates`` are rank splines of X that the caller has anyway; ``keep`` are columns that no search drops."""
-    if (known := shared.get()) is None or len(keep):
+    if (known := recipe.known) is None or len(keep):
         return _fit(study, recipe, candidates, keep)
     if recipe not in known:
         known[recipe] = _fit(study, recipe, candidates, keep)

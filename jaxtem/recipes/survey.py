@@ -19,8 +19,8 @@ STRONGEST = 96
 STRATUM_ROWS = 10
 
 
-def is_whole(covariates: Covariates) -> bool:
-    return covariates.shape[1] <= np.clip(WHOLE_VALUES // covariates.shape[0], LEAST_WHOLE, MOST_WHOLE)
+def is_whole(rows: int, columns: int) -> bool:
+    return columns <= np.clip(WHOLE_VALUES // rows, LEAST_WHOLE, MOST_WHOLE)
 
 
 def strongest(search: Search, rows: int) -> np.ndarray:
@@ -43,7 +43,7 @@ def survey(study: Study, targets: list[np.ndarray], keep: np.ndarray, candidates
     """``targets`` are what the models will predict. ``candidates`` are X's, if the caller has them anyway."""
 
     def choose(covariates: Covariates, forced: np.ndarray, given: Candidates | None) -> np.ndarray:
-        if is_whole(covariates):
+        if is_whole(*covariates.shape):
             return np.arange(covariates.shape[1])
         ones = np.ones((len(study.y), 1))
         search = Search(given or Candidates(covariates, study.weights), targets, ones, study.weights)

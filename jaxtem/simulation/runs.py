@@ -1,19 +1,17 @@
-"""Many replicates in one call. Each is a lane of the code that ``fit`` runs."""
+"""Many replicates in one call, and the summaries of their rows."""
 
 from collections.abc import Callable, Mapping
-from itertools import chain, pairwise
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed, effective_n_jobs
 
 from ..estimators.fitted import FittedEstimator
 from ..runtime import hosts, lanes, memory
 from ..sampling import generator
 from ..study import options
-from ..study.messages import some
-from .replicates import MEASURES, TEST_SEED_OFFSET, Experiment
+from ..study.messages import some, warn
+from .measures import INTERVAL_MEASURES, MEASURES, TEST_SEED_OFFSET
+from .replicates import Experiment, Rows
 
 _LABELS = ("design", "model", "seed", "n", "selected", "converged", "error")
 
@@ -25,17 +23,15 @@ def _named(given: Any, argument: str, needs: str) -> dict:
     return named
 
 
-def _run(experiment: Experiment, seeds: range, chunk: int, n_jobs: int) -> list[dict]:
-    """Split the seeds between hosts, and each host's between its worker processes."""
+def _run(experiment: Experiment, seeds: range, rows: Rows, chunk: int | None, n_jobs: int) -> None:
+    """Split the seeds between hosts."""
 
-    def own(start: int, stop: int) -> list[dict]:
-        workers = min(effective_n_jobs(n_jobs), stop - start)
-        if workers <= 1:
-            return experiment.run(seeds[start:stop], chunk)
-        ends = pairwise(np.linspace(start, stop, workers + 1).astype(int))
-        return list(chain(*Parallel(n_jobs)(delayed(experiment.run)(seeds[slice(*each)], 1) for each in ends)))
+    def own(start: int, stop: int) -> Rows:
+        experiment.run(seeds[start:stop], rows, replicates=len(seeds), most=chunk, n_jobs=n_jobs)
+        return rows
 
-    return list(chain(*hosts.share(own, len(seeds), hosts.count())))
+    for share in hosts.share(own, len(seeds), hosts.count()):
+        rows.update(share)
 
 
 def simulate(
@@ -55,8 +51,9 @@ def simulate(
 
     ``designs`` and ``models`` are one of each, or dicts by name. ``design.sample(seed)`` gives a row's data again.
     ``metrics`` maps a name to ``f(model, data, test)``. With ``level``, intervals are judged too. ``chunk`` caps
-    the replicates in flight, which the free memory decides otherwise; ``n_jobs`` is a number of worker
-    processes for a long study on a CPU, or -1 for one on each core. Neither changes the results.
+    the replicates in flight, which the free memory decides otherwise. ``n_jobs`` is a number of worker processes, or
+    -1 for one on each core, for the fits that take a loop in Python. Neither changes the results. A design, fit or
+    metric that raises gives a row with an ``error``, and Ctrl-C returns the rows that are finished.
     """
     designs, models, metrics = (
         _named(designs, "designs", "sample"),
@@ -71,7 +68,7 @@ def simulate(
         raise ValueError("n_jobs is for CPUs: worker processes would compete for the accelerator. Leave it at 1.")
     if level is not None:
         options.between("level", level, 0, 1)
-    measures = [*MEASURES, *(["coverage", "width"] if level else [])]
+    measures = [*MEASURES, *(INTERVAL_MEASURES if level else ())]
     if clashes := set(metrics) & {*measures, *_LABELS}:
         raise ValueError(f"metrics uses the built-in names {some(clashes)}. Choose others.")
     for model in models.values():
@@ -80,15 +77,32 @@ def simulate(
     first = generator(options.check_run(random_state, progress), "replicates").integers(TEST_SEED_OFFSET - 2**24)
     seeds = range(first, first + replicates)
 
-    experiments = [Experiment(name, design, models, metrics, level, n_test) for name, design in designs.items()]
-    with lanes.working(progress):
-        frame = pd.DataFrame([row for each in experiments for row in _run(each, seeds, chunk or replicates, n_jobs)])
+    found: dict[Any, Rows] = {name: {} for name in designs}
+    try:
+        with lanes.working(progress):
+            for name, design in designs.items():
+                _run(Experiment(name, design, models, metrics, level, n_test), seeds, found[name], chunk, n_jobs)
+    except KeyboardInterrupt:
+        done, planned = sum(map(len, found.values())), len(designs) * len(models) * replicates
+        warn(f"simulate was interrupted. The table holds the {done} of {planned} fits that had finished.")
+    frame = pd.DataFrame(
+        [
+            {"design": design, "model": model, "seed": seed} | rows[seed, model]
+            for design, rows in found.items()
+            for seed in seeds
+            for model in models
+            if (seed, model) in rows
+        ]
+    )
     return frame.reindex(columns=[*_LABELS[:4], *measures, *metrics, *_LABELS[4:]])
 
 
 def summarize(results: pd.DataFrame) -> pd.DataFrame:
     """Each measure's mean and Monte Carlo standard error, by design and model, with the counts behind them."""
-    numbers = results.drop(columns=list(_LABELS)).dropna(axis=1, how="all").select_dtypes(["number", "bool"])
+    measured = results.drop(columns=list(_LABELS)).dropna(axis=1, how="all")
+    # A true-or-false metric with a gap is a column of objects.
+    flags = [name for name in measured if pd.api.types.infer_dtype(measured[name]) == "boolean"]
+    numbers = measured.astype(dict.fromkeys(flags, float)).select_dtypes("number")
     keys = [results["design"], results["model"]]
     groups, whole = numbers.groupby(keys, sort=False), results.groupby(keys, sort=False)
     counts = {"replicates": whole.size(), "errors": whole["error"].count(), "converged": whole["converged"].mean()}

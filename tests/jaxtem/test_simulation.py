@@ -1,32 +1,16 @@
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.exceptions import ConvergenceWarning
+from foreign_model import Difference
 from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, designs, simulate
-from jaxtem.simulation.replicates import TEST_SEED_OFFSET
+from jaxtem.simulation.measures import TEST_SEED_OFFSET
 
 SMALL = designs.three_modifiers(400, 10)
-
-
-class Difference:
-    """A foreign model. It fails on some draws and does not converge on others."""
-
-    def fit(self, X, y, *, treatment):
-        if treatment[0]:
-            raise RuntimeError("no luck")
-        if treatment[1]:
-            warnings.warn("tired", ConvergenceWarning, stacklevel=1)
-        self.effect = y[treatment == 1].mean() - y[treatment == 0].mean()
-
-    def predict(self, X):
-        return np.full(len(X), self.effect)
 
 
 def test_a_replicate_is_the_fit_on_its_seeds_data_whatever_the_chunk():
@@ -67,9 +51,12 @@ def test_a_users_design_with_three_confounded_arms_draws_what_it_says():
     )
     assert data.y[data.treatment == 2].mean() - data.y[data.treatment == 0].mean() == pytest.approx(1, abs=0.08)
     results = simulate(design, ModifierSelector(), replicates=2, level=0.9)
-    assert (
-        (results["true_positive_rate"] == 1).all() and (results["mse"] < 0.2).all() and results["coverage"].min() > 0.4
-    )
+    assert (results["true_positive_rate"] == 1).all() and (results["mse"] < 0.2).all()
+    data, test = design.sample(seed := results["seed"][0]), design.sample(seed + TEST_SEED_OFFSET, 1000)
+    model = ModifierSelector().fit(data.X, data.y, treatment=data.treatment)
+    lower, upper = np.stack([model.predict_interval(test.X, arm, level=0.9) for arm in (1, 2)], axis=2)
+    assert results["coverage"][0] == pytest.approx(np.mean((lower <= test.effect) & (test.effect <= upper)))
+    assert results["width"][0] == pytest.approx(np.mean(upper - lower))
 
 
 def test_a_planted_effect_is_found_more_often_in_a_larger_trial():
@@ -106,3 +93,40 @@ def test_worker_processes_give_the_rows_of_one_process():
     results = simulate({("a", 1): SMALL}, models, n_jobs=2, **keywords)
     pd.testing.assert_frame_equal(results, simulate({("a", 1): SMALL}, models, **keywords))
     assert not results["converged"].all() and (results["design"] == ("a", 1)).all()
+
+
+def test_a_design_that_raises_is_a_row_and_ctrl_c_keeps_the_finished_ones():
+    def draw(rng, n):
+        if (lot := rng.random()) < 0.3:
+            raise OSError("no file")
+        drawn.append(lot)
+        if len(drawn) > 12:
+            raise KeyboardInterrupt
+        return np.zeros((n, 1)), rng.normal(size=n), np.arange(n) // 2 % 2, np.zeros(n)
+
+    drawn = []
+    with pytest.warns(UserWarning, match="interrupted.* of 100 fits"):
+        results = simulate(designs.Sampler(20, draw), Difference(), replicates=100)
+    failed = results["error"].notna()
+    assert 0 < failed.sum() < len(results) < 100 and results["error"][failed].str.startswith("OSError: no file").all()
+    assert results["mse"].notna().equals(~failed)
+
+
+def test_a_jax_design_that_cannot_be_traced_is_reported_in_every_row():
+    design = designs.Design(50, covariates=lambda key, n: jax.random.normal(key, (n, 2)), effect=lambda X: X["age"])
+    assert simulate(design, ModifierSelector(), replicates=64)["error"].str.endswith("(in the design)").all()
+
+
+def test_a_metric_that_raises_or_returns_a_jax_scalar_appears_in_the_table():
+    metrics = {
+        "first": lambda model, data, test: data.y[0] > 6 or 1 / 0,
+        "never": lambda *_: {}["key"],
+        "mean": lambda model, data, test: jnp.mean(data.y),
+    }
+    results = simulate(SMALL, ModifierSelector(main_effect=None), replicates=6, metrics=metrics)
+    ys = np.array([SMALL.sample(seed).y for seed in results["seed"]])
+    assert 0 < np.sum(ys[:, 0] > 6) < 6
+    np.testing.assert_array_equal(results["error"].str.contains("ZeroDivisionError.*'first'"), ys[:, 0] <= 6)
+    assert results["never"].isna().all() and results["mse"].notna().all() and results["converged"].all()
+    summary = jaxtem.summarize(results).iloc[0]
+    assert summary["mean"] == pytest.approx(ys.mean()) and summary["first"] == 1

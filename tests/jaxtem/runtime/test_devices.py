@@ -20,5 +20,6 @@ def test_one_device_four_devices_and_two_processes_agree(python, tmp_path):
         np.testing.assert_allclose(other["statistic"], one["statistic"], rtol=1e-4, atol=1e-4)
         np.testing.assert_array_equal(other["selected"], one["selected"])
         np.testing.assert_array_equal(other["picks"], one["picks"])
+        np.testing.assert_allclose(other["mse"], one["mse"], rtol=1e-3)
         assert (abs(other["effects"] - one["effects"]).max(axis=1) < 1e-3 * one["effects"].std(axis=1)).all()
     assert [host["touched"][[0, -1]].tolist() for host in hosts] == [[0, 11_999], [12_000, 23_999]]
