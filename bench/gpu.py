@@ -1,10 +1,11 @@
-"""An accelerator beside its host's CPU: ``python bench/gpu.py [--small]``.
+"""An accelerator beside its host's CPU: ``python bench/gpu.py [--small] [job ...]``.
 
 Each job runs on both, in a process for each. The script prints the times and how far the results differ, and fails if
 they differ by more than rounding. It needs no network and no compiler. Without an accelerator it times the CPU alone.
 ``--small``, which that implies, takes a tenth of the columns.
 """
 
+import functools
 import importlib.util
 import os
 import sys
@@ -41,27 +42,42 @@ def study(design, model, replicates: int) -> dict:
     return timed(lambda: jaxtem.simulate(design, model, replicates=count)["mse"][:COMPARED], replicates / count)
 
 
+@functools.cache
 def wide_table(columns: int):
     rng = np.random.default_rng(0)
     X, arm = rng.random((1000, columns), np.float32), rng.integers(2, size=1000)
     return X, X[:, 7] + 3 * arm * (X[:, 3] + abs(2 * X[:, -5] - 1)) + rng.normal(size=1000), arm
 
 
-def jobs(columns: int) -> dict:
-    found = {f"timed job, {case}": fitting(ModifierSelector(**TIMED), *draw(case)) for case in ("paper", "wide")}
-    X, y, arm = wide_table(columns)
-    found["screen"] = timed(lambda: jaxtem.screen(X, y, treatment=arm)["statistic"].sort_index()[:1000])
-    found["selector"] = fitting(ModifierSelector(), X, y, arm)
-    if jax.default_backend() != "cpu":
-        found["copying that table"] = timed(lambda: jax.device_put(X).block_until_ready().shape)
+def screening(X, y, arm) -> dict:
+    return timed(lambda: jaxtem.screen(X, y, treatment=arm)["statistic"].sort_index()[:1000])
+
+
+def cate(**options) -> dict:
     data = designs.three_modifiers(2000, 10).sample(0)
-    for learner in ("auto", "boosting", "network"):
-        model = RobustCATE(
-            learner=learner, **{} if learner == "auto" else {"main_effect": None, "assignment": "randomized"}
-        )
-        found["RobustCATE" if learner == "auto" else learner] = fitting(model, data.X, data.y, data.treatment)
-    found["1000 replicates of paper"] = study(designs.three_modifiers(500, 200), ModifierSelector(**TIMED), 1000)
-    found["1000 replicates of the selector"] = study(designs.three_modifiers(400, 10), ModifierSelector(), 1000)
+    return fitting(RobustCATE(**options), data.X, data.y, data.treatment)
+
+
+PLAIN = {"main_effect": None, "assignment": "randomized"}
+JOBS = {
+    "paper": lambda _: fitting(ModifierSelector(**TIMED), *draw("paper")),
+    "wide": lambda _: fitting(ModifierSelector(**TIMED), *draw("wide")),
+    "copy": lambda columns: timed(lambda: jax.device_put(wide_table(columns)[0]).block_until_ready().shape),
+    "screen": lambda columns: screening(*wide_table(columns)),
+    "selector": lambda columns: fitting(ModifierSelector(), *wide_table(columns)),
+    "cate": lambda _: cate(),
+    "boosting": lambda _: cate(learner="boosting", **PLAIN),
+    "network": lambda _: cate(learner="network", **PLAIN),
+    "simulate-paper": lambda _: study(designs.three_modifiers(500, 200), ModifierSelector(**TIMED), 1000),
+    "simulate-selector": lambda _: study(designs.three_modifiers(400, 10), ModifierSelector(), 1000),
+}
+
+
+def jobs(names: list[str], columns: int) -> dict:
+    found = {}
+    for name in names:
+        found[name] = each = JOBS[name](columns)
+        print(f"{jax.default_backend()}, {name}: {each['first']:.3g} s, then {each['warm']:.3g}", file=sys.stderr)
     return found
 
 
@@ -85,9 +101,10 @@ if __name__ == "__main__":
     # This process starts no back end, so that it holds none of the accelerator's memory.
     kind = fresh(device_kind)
     columns = 1_000_000 if kind and "--small" not in sys.argv else 100_000
-    on_device = fresh(jobs, columns) if kind else {}
+    names = [name for name in sys.argv[1:] if name != "--small"] or list(JOBS)
+    on_device = fresh(jobs, names, columns) if kind else {}
     os.environ["JAX_PLATFORMS"] = "cpu"
-    on_cpu = fresh(jobs, columns)
+    on_cpu = fresh(jobs, [name for name in names if name != "copy"], columns)
 
     table = pd.DataFrame(
         {f"CPU {when} s": {job: each[when] for job, each in on_cpu.items()} for when in ("first", "warm")}
@@ -103,7 +120,7 @@ if __name__ == "__main__":
     )
     table["times the CPU"] = table["CPU warm s"] / table["device warm s"]
     if importlib.util.find_spec("adelie"):
-        peer = pd.Series({f"timed job, {case}": fresh(adelie_seconds, case) for case in ("paper", "wide")})
+        peer = pd.Series({case: fresh(adelie_seconds, case) for case in ("paper", "wide") if case in names})
         table["times adelie"] = peer / table["device warm s"]
     table["difference"] = pd.Series(
         {job: difference(on_device[job]["values"], on_cpu[job]["values"]) for job in on_cpu}
