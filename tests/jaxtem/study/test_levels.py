@@ -37,7 +37,7 @@ def test_300_levels_are_taken_everywhere(entry):
 
 
 def test_32_arms_and_256_levels_make_no_wider_block_than_any_other_study():
-    X, shift, arm, noise = sited(256, 1600, arms=32)
+    X, _, arm, noise = sited(256, 1600, arms=32)
     screened = jaxtem.screen(X, arm % 2 * 2 * X.age + noise, treatment=arm, main_effect=None, assignment="randomized")
     assert list(screened["selected"]) == [True, False]
 
