@@ -257,7 +257,7 @@ def _fit(study: Study, recipe: Recipe, candidates: Candidates | None, keep: np.n
     given = Given(chances, means, sample)
     fitted = stages.run(adjust, sheet, base, study.arm, study.weights, given, settings=settings)
     for table in filter(None, (study.covariates, study.adjust)):
-        if settings.estimates_outcome and not by_design and not is_whole(table):
+        if settings.estimates_outcome and not by_design and not is_whole(*table.shape):
             fitted = with_remainder(fitted, table, is_x=table is study.covariates)
     fitted = settled(fitted)
     aside, assignment = np.flatnonzero(standard.aside), _describe_assignment(study, recipe)
