@@ -1,5 +1,6 @@
 """One model of every kind. Run this file to add the fixtures of a new format version; never rewrite older ones."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,14 @@ MODELS = {
     "network": jaxtem.RobustCATE(learner=learners.Network(hidden=(4, 2), max_steps=200, resamples=2)),
     "owl": jaxtem.OutcomeWeightedRule(),
     "owl-transformed": jaxtem.OutcomeWeightedRule("transformed"),
+    "tree": jaxtem.PolicyTree(cost={"new": 0.5, "usual": 0}, reference="usual"),
+    "survival": jaxtem.RobustCATE(),
+    "incomplete": jaxtem.ModifierSelector(),
+}
+# The models that are fitted to another kind of outcome.
+OUTCOMES = {
+    "survival": lambda y: jaxtem.Survival(np.exp(y / 8), np.arange(len(y)) % 4 > 0, horizon=1.3),
+    "incomplete": lambda y: (y > 1).astype(float).mask(np.arange(len(y)) % 9 == 0),
 }
 
 
@@ -31,9 +40,10 @@ def data():
     return X, y, np.array(["usual", "new"])[arm]
 
 
+@functools.cache
 def fitted(name):
     X, y, arm = data()
-    return MODELS[name].fit(X, y, treatment=arm)
+    return MODELS[name].fit(X, OUTCOMES.get(name, lambda y: y)(y), treatment=arm)
 
 
 def answers(model):

@@ -35,6 +35,9 @@ from ..study.subgroups import read_subgroups
 from ..task import Task
 from .reporting import Reporting
 
+# The balance of more covariates than this would take longer than the fit, so a file holds it only if it was asked for.
+MOST_BALANCE_SAVED = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Effect:
@@ -128,7 +131,6 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         return self._adopt(frame, Effect(fit.model, nuisances.scale, means, facts, study.outcome.span), training)
 
     def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
-        """A result that is computed from the training rows on first use, and then kept."""
         self._check_fitted()
         if name not in self._deferred:
             with lanes.working(self.progress):
@@ -263,9 +265,8 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         further row for them, and ``adjust`` is included. For ``"treated"``, each arm is compared with the reference.
         """
         options.one_of("target", target, TARGETS)
-        rows = self._rows("balance")
-        with lanes.working(self.progress):
-            return balance.table(rows.unchanged(), rows.scores_for(target).weights)
+        name = f"balance for target={target!r}"
+        return self._later(name, lambda rows: balance.table(rows.unchanged(), rows.scores_for(target).weights)).copy()
 
     def score(
         self,
@@ -355,10 +356,15 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
     def _finish(self) -> None:
         self._band()
         self.summary()
-        if self._training:
-            self._baseline()
-        for target in TARGETS if self._training else ():
+        if self._training is None:
+            return
+        self._baseline()
+        for target in TARGETS:
             self._means(target)
+            if self.n_features_in_ <= MOST_BALANCE_SAVED:
+                self.balance(target)
+        for versus in self._frame.arms.order:
+            self._moments(versus)
 
 
 class NoTrainingRows(ValueError, AttributeError):

@@ -1,7 +1,7 @@
 """The reports that follow from a fitted effect and its training rows."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ..reports.averages import Means
 from ..reports.cells import Scored
 from ..reports.scales import read_scale
-from ..reports.sensitivity import read_strength, sensitivity_table
+from ..reports.sensitivity import moments_against, read_strength, sensitivity_table
 from ..reports.subgroups import subgroup_table
 from ..runtime import lanes
 from ..study import options
@@ -29,6 +30,10 @@ class Reporting(FittedEstimator):
     @abstractmethod
     def _scored(self, what: str) -> Scored:
         """The training rows with their nuisances. ``what`` names the caller, for the error if there are none."""
+
+    @abstractmethod
+    def _later(self, name: str, compute: Callable[[Any], Any]) -> Any:
+        """A result that is computed from the training rows on first use, and then kept."""
 
     def _versus(self, versus: Any) -> int:
         return self._frame.arms.baseline if versus is None else self._frame.arms.code(versus, "versus")
@@ -92,16 +97,23 @@ class Reporting(FittedEstimator):
         zero. A benchmark or strength adds ``outcome_share`` and ``arm_share``, the ``least`` and ``most`` that the
         effect could then be, and their confidence limits ``lower`` and ``upper``.
         """
-        scored = self._scored("sensitivity")
+        self._check_fitted()
         options.between("level", level, 0, 1)
+        arms, against = self._frame.arms, self._versus(versus)
         if benchmark is None:
-            return sensitivity_table(scored, self._versus(versus), level, read_strength(strength))
+            return sensitivity_table(self._moments(against), arms, against, level, read_strength(strength))
         if strength is not None:
             raise ValueError("Pass benchmark= or strength=, not both: a benchmark is a way to choose the strength.")
-        against, study, short = self._versus(versus), without_covariates(scored.study, benchmark), self._unfitted()
+        scored = self._scored("sensitivity(benchmark=...)")
+        study, short = without_covariates(scored.study, benchmark), self._unfitted()
         with lanes.working(), held_warnings():
             short._fit_study(study, short._check_options())
-        return sensitivity_table(scored, against, level, replace(short._scored("sensitivity"), study=scored.study))
+        without = moments_against(replace(short._scored("sensitivity"), study=scored.study), against)
+        return sensitivity_table(self._moments(against), arms, against, level, without)
+
+    def _moments(self, versus: int) -> dict[int, Means]:
+        name = f"sensitivity against arm {versus}"
+        return self._later(name, lambda _: moments_against(self._scored("sensitivity"), versus))
 
     @cached_property
     def _held_out(self) -> np.ndarray:

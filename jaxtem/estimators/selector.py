@@ -224,7 +224,9 @@ class ModifierSelector(EffectEstimator):
     @property
     def heterogeneity_pvalue_(self) -> float:
         """The wild-bootstrap test that no covariate modifies the effect, beyond those in ``keep``."""
-        return self._later("p_value", lambda _: self._selection().p_value)
+        self._check_fitted()
+        # A model of format 1 holds the p-value alone.
+        return self._deferred.get("p_value") or self._selection().p_value
 
     def _selection(self) -> selection.Selection:
         def test(training: Training) -> selection.Selection:

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from ..study import options
+from ..study.arms import Arms
 from .averages import Means
 from .cells import Scored
 
@@ -68,11 +69,17 @@ def _like(long: Means, short: Means) -> Strength:
     return Strength(*np.clip([outcome, arm], 0, NEARLY_ALL))
 
 
-def sensitivity_table(scored: Scored, versus: int, level: float, against: Scored | Strength | None) -> pd.DataFrame:
-    """``against`` is a confounder's strength, or the same study without the covariates that it is as strong as."""
-    rows, arms = {}, scored.study.arms
-    for arm in (code for code in arms.order if code != versus):
-        moments = _moments(scored, arm, versus)
+def moments_against(scored: Scored, versus: int) -> dict[int, Means]:
+    """All that the bounds need of the rows, for each other arm."""
+    return {int(arm): _moments(scored, arm, versus) for arm in scored.study.arms.order if arm != versus}
+
+
+def sensitivity_table(
+    by_arm: dict[int, Means], arms: Arms, versus: int, level: float, against: dict[int, Means] | Strength | None
+) -> pd.DataFrame:
+    """``against`` is a confounder's strength, or the moments without the covariates that it is as strong as."""
+    rows = {}
+    for arm, moments in by_arm.items():
         rows[arms.labels[arm]] = row = {
             "versus": arms.labels[versus],
             "estimate": moments.estimate[0],
@@ -80,7 +87,7 @@ def sensitivity_table(scored: Scored, versus: int, level: float, against: Scored
             "robustness_interval": _robustness(moments, "lower" if moments.estimate[0] > 0 else "upper", level),
         }
         if against is not None:
-            strength = against if isinstance(against, Strength) else _like(moments, _moments(against, arm, versus))
+            strength = against if isinstance(against, Strength) else _like(moments, against[arm])
             least, most = (_bound(moments, side * strength.factor, level) for side in (-1, 1))
             row |= {"outcome_share": strength.outcome, "arm_share": strength.arm}
             row |= {

@@ -76,6 +76,9 @@ class Encoder:
             return {"range": [value.start, value.stop, value.step]}
         if isinstance(value, pd.Index):
             return {"index": self._node(value.tolist())}
+        if isinstance(value, pd.DataFrame):
+            parts = value.to_numpy(float), value.index, value.index.name, value.columns
+            return {"table": [self._node(each) for each in parts]}
         if isinstance(value, np.ndarray | jax.Array) and value.dtype.kind not in "OT":
             self.arrays.append(np.asarray(value))
             return {"array": len(self.arrays) - 1, "shape": value.shape}
@@ -131,6 +134,9 @@ class Decoder:
                 return pd.RangeIndex(*limits)
             case {"index": labels}:
                 return pd.Index(self._value(labels), tupleize_cols=False)
+            case {"table": parts}:
+                values, index, name, columns = self._value(parts)
+                return pd.DataFrame(values, index.rename(name), columns, copy=False)
             case {"array": number}:
                 if (array := self._array(number)).shape != (shape := tuple(node.get("shape", array.shape))):
                     raise ValueError(f"its shapes disagree: {number}.npy is {array.shape}, not {shape}")

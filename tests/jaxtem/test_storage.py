@@ -13,9 +13,54 @@ from sklearn.linear_model import Ridge
 from stored_models import FOLDER, MODELS, answers, data, fitted
 
 import jaxtem
+from jaxtem.recipes.balancing import TARGETS
 from jaxtem.storage import archive as storage
 from jaxtem.storage import schema
 from jaxtem.study import arms
+
+ROWS, PAIR = data()[0][:20], {"arm": "new", "versus": "usual"}
+# What a loaded model of format 1 could report, by the method or attribute that says whether a kind of model has it.
+RELEASED_REPORTS = {
+    "recommend": lambda model: model.recommend(ROWS),
+    "get_params": repr,
+    "feature_names_in_": lambda model: model.feature_names_in_,
+    "summary": lambda model: str(model.summary()),
+    "predict_interval": lambda model: model.predict_interval(ROWS, **PAIR),
+    "average_effects": lambda model: model.average_effects(versus="new", level=0.8),
+    "importances_": lambda model: model.importances_,
+    "loss_": lambda model: model.loss_,
+    "result_": lambda model: model.result_.marginal("a", ROWS, **PAIR)[0],
+    "selected_": lambda model: model.selected_,
+    "heterogeneity_pvalue_": lambda model: model.heterogeneity_pvalue_,
+    "path_": lambda model: model.path_,
+    "components": lambda model: pd.concat(
+        [model.components(ROWS, **PAIR), *model.result_.arm_curves("a", ROWS).values()]
+    ),
+}
+REPORTS = RELEASED_REPORTS | {
+    "predict": lambda model: model.recommend(ROWS, cost={"new": 0.1, "usual": 0}),
+    "predict_outcome": lambda model: model.predict_outcome(ROWS, "new"),
+    "balance": lambda model: pd.concat([f(target=t) for f in (model.balance, model.average_effects) for t in TARGETS]),
+    "sensitivity": lambda model: pd.concat([model.sensitivity(), model.sensitivity(versus="new", strength=0.1)]),
+    "leaves_": lambda model: model.leaves_,
+    "tree_": lambda model: repr(model.tree_),
+}
+
+
+def reports(model, wanted):
+    has = {*dir(type(model)), *vars(model)}
+    return {name: report(model) for name, report in wanted.items() if name in has}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_gives_every_report_that_needs_no_row(name, tmp_path):
+    model = fitted(name)
+    model.save(tmp_path / "model")
+    expected, found = reports(model, REPORTS), reports(jaxtem.load(tmp_path / "model"), REPORTS)
+    assert list(found) == list(expected)
+    for report, value in expected.items():
+        same = pd.testing.assert_frame_equal if isinstance(value, pd.DataFrame) else np.testing.assert_array_equal
+        same(found[report], value)
 
 
 def test_every_loaded_model_gives_identical_answers_in_a_fresh_process(tmp_path, python):
@@ -35,7 +80,7 @@ def test_every_loaded_model_gives_identical_answers_in_a_fresh_process(tmp_path,
 def test_every_released_format_still_loads_whole(file):
     model = jaxtem.load(file)
     np.testing.assert_allclose(answers(model), np.load(file.parent / "answers.npz")[file.stem], atol=1e-4)
-    assert not hasattr(model, "summary") or "400 rows" in model.summary()
+    assert "400 rows" in reports(model, RELEASED_REPORTS).get("summary", "400 rows")
 
 
 def test_the_current_format_has_a_fixture_of_each_kind():
@@ -47,16 +92,14 @@ def test_a_file_holds_the_results_and_no_row(name, tmp_path):
     model, (X, y, arm) = fitted(name), data()
     model.save(tmp_path / "model")
     loaded = jaxtem.load(tmp_path / "model")
-    assert str(loaded.summary()) == str(model.summary()) and repr(loaded) == repr(model)
-    pd.testing.assert_series_equal(loaded.importances_, model.importances_)
     assert not hasattr(loaded, "propensity_")
     with pytest.raises(ValueError, match="training rows"):
         loaded.average_effects(by="site")
     with zipfile.ZipFile(tmp_path / "model") as archive:
         arrays = [np.load(io.BytesIO(archive.read(each))) for each in archive.namelist() if each.endswith(".npy")]
     assert not any(len(X) in array.shape for array in arrays)
-    # A covariate's range, overall or within an arm, is all that a file may show of its values.
-    ranges = X.a.groupby(arm).agg(["min", "max"])
+    # A variable's range, overall or within an arm, is all that a file may show of its values.
+    ranges = pd.concat([each.groupby(arm).agg(["min", "max"]) for each in (X.a, y)])
     assert not np.isin(np.setdiff1d(np.r_[X.a, y], ranges), np.concatenate([array.ravel() for array in arrays])).any()
     loaded.save(tmp_path / "again")
     np.testing.assert_array_equal(answers(jaxtem.load(tmp_path / "again")), answers(model))
