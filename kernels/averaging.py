@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from . import beliefs as evidence
-from .arrays import THREADED_SLICE, Array, adding, as_long_as, either, in_turn, namespace, product
+from .arrays import THREADED_SLICE, Array, adding, as_long_as, either, in_turn, namespace, product, repeat
 from .beliefs import Family, Spectrum
 from .likelihoods import Local, Noise
 
@@ -45,8 +45,11 @@ class Columns(NamedTuple):
     def values(self, coef: Float[Array, "*lane column"]) -> Float[Array, "*lane row"]:
         flat, start = coef.reshape(-1, coef.shape[-1]), len(self.dense)
         total = product(flat[:, :start], self.dense)
-        if len(self.codes):
-            total += flat[:, start:-1].T[self.positions].sum(axis=0).T
+        if len(self.codes) and len(flat):
+            xp = namespace(total, self.codes)
+            table = xp.asarray(flat[:, start:-1].T.flatten().reshape(-1, len(flat)))
+            positions, zero = xp.asarray(self.positions), xp.zeros(total.shape[::-1], total.dtype)
+            total += repeat(len(positions), lambda at, so_far: so_far + table[positions[at]], zero).T
         return total.reshape(*coef.shape[:-1], total.shape[1])
 
     def adjoint(self) -> Callable[[Array, Array], Array]:

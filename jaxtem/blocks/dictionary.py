@@ -9,12 +9,14 @@ from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from ..kernels import basis as kernel
-from ..kernels.arrays import Array
+from ..kernels.arrays import Array, namespace
 from ..runtime import memory
 from ..task import Task
 
 # The design has absorbed a direction of which it leaves less than ``kernel.RANK_TOLERANCE`` of this share.
 ABSORBED = 1e-3
+# No spline basis has more columns than this and one for gaps.
+MANY_LEVELS = 32
 
 
 class Blocks(NamedTuple):
@@ -35,6 +37,21 @@ def within(columns: Float[Array, "*column row"], task: Task) -> Float[Array, "*c
     return flat.T.reshape(columns.shape)
 
 
+def _discounts(
+    transform: Array, gram: Array, rank: Float[Array, "group"], contrasts: int
+) -> Float[Array, "group width"]:
+    """Scales that make a level's effect cost at least what an average level's does, in a factor of many levels.
+
+    An orthonormal block shrinks all directions alike, so a level with few rows, or with one arm, could take any size.
+    """
+    xp, levels = namespace(transform), rank[:, None] / contrasts + 1
+    effects = transform.reshape(*transform.shape[:2], -1, contrasts)
+    # About the levels' mean, so that it does not matter which one has no indicator.
+    squares = (transform**2).sum(axis=2) - (effects.sum(axis=2) ** 2).sum(axis=2) / levels
+    sizes = squares * (xp.trace(gram, axis1=1, axis2=2) / rank.clip(min=1))[:, None]
+    return xp.where(levels > MANY_LEVELS + 2, sizes.clip(min=1) ** -0.5, 1)
+
+
 def orthonormal(basis: Float[Array, "group width row"], task: Task) -> Blocks:
     """A centred basis times the multipliers, within the design, and orthonormal under the task's weights."""
     shares, raw = task.weights / task.weights.sum(), kernel.interact(basis, task.multipliers.T)
@@ -42,7 +59,9 @@ def orthonormal(basis: Float[Array, "group width row"], task: Task) -> Blocks:
     gram = reference = (columns * shares) @ columns.swapaxes(1, 2)
     if task.design.strata is not None:
         reference = gram + ABSORBED * ((raw * raw) @ shares)[:, :, None]
-    transform = kernel.whitener(gram, reference)[0]
+    transform, rank = kernel.whitener(gram, reference)
+    if basis.shape[1] > MANY_LEVELS:
+        transform = transform * _discounts(transform, gram, rank, task.multipliers.shape[1])[:, :, None]
     return Blocks(transform @ columns, transform)
 
 

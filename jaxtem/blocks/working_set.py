@@ -17,11 +17,11 @@ from .dictionary import Blocks, Splines, orthonormal
 from .padding import Padded
 from .path import Method, Numbers, Path
 
-# The lambdas between two passes over the table, and the groups whose blocks are built in one call.
-STRETCH, ADMITTED_AT_ONCE = 4, 128
+# The lambdas between two passes over the table.
+STRETCH = 4
 # The strong rule would admit several times the groups that enter. This room, and as much again as the last
-# stretch's entrants took, is nearly always enough.
-LEAST_ROOM = 128
+# stretch's entrants took, is nearly always enough. Every slot is as wide as the widest group, so wide ones get fewer.
+LEAST_ROOM, ROOM_COLUMNS = 128, 1024
 # A stretch is solved again unless the groups that it lacked add less than this share of the tolerance to its gap.
 OUTSIDE_SHARE = 0.05
 # What a slot holds, if not a covariate.
@@ -71,6 +71,8 @@ class _WorkingSet:
 
     def __init__(self, candidates: Candidates, padded: Padded, numbers: Numbers) -> None:
         self._candidates, self._task, self._free = candidates, padded.task, padded.free
+        width = candidates.widths.max() * padded.task.multipliers.shape[1]
+        self._room = min(LEAST_ROOM, memory.bucket(ROOM_COLUMNS // width, least=4, steps=1))
         splines = padding.splines(candidates, padded.free, len(padded.free) + 1, padded.rows)
         self._lanes, rest = _begun(splines, padded._replace(free=np.arange(len(padded.free))), numbers)
         self._transform, self.start, self._settings, self.null_score = to_host(rest)
@@ -91,22 +93,22 @@ class _WorkingSet:
     def fill(self, held: np.ndarray, pull: np.ndarray, expected: int) -> None:
         """Take ``held``, and fill up with the groups that pull hardest. Those that stay keep their slots."""
         held, size = np.union1d(held, self._free), len(self.groups)
-        if (needed := FIXED + len(held) + LEAST_ROOM + expected) > size:
+        if (needed := FIXED + len(held) + self._room + expected) > size:
             wanted = min(needed + expected, FIXED + len(pull) + 1)
-            size = max(size, memory.bucket(wanted, least=256, steps=1 if wanted < 2048 else 2))
+            size = max(size, memory.bucket(wanted, least=2 * self._room, steps=1 if 32 < wanted < 2048 else 2))
         self._make_room(0, size)
         ranking = np.argsort(np.where(np.isin(np.arange(len(pull)), held), -np.inf, -pull), kind="stable")
         chosen = ranking[: size - FIXED]
         newcomers = np.setdiff1d(chosen, self.groups)
         vacant = np.flatnonzero(~np.isin(self.groups, [UNPENALISED, *chosen]))[: len(newcomers)]
         self.groups[vacant], self.start.coef[..., vacant] = newcomers, 0
-        for first in range(0, len(newcomers), ADMITTED_AT_ONCE):
-            slots = vacant[first : first + ADMITTED_AT_ONCE]
-            splines = padding.splines(self._candidates, self.groups[slots], ADMITTED_AT_ONCE, len(self._task.target))
+        for first in range(0, len(newcomers), self._room):
+            slots = vacant[first : first + self._room]
+            splines = padding.splines(self._candidates, self.groups[slots], self._room, len(self._task.target))
             blocks = _built(splines, self._task)
             if blocks.values.shape[1] > len(self._lanes.design):
                 self._make_room(blocks.values.shape[1], size)
-            self._lanes = _placed(self._lanes, blocks, memory.pad(slots, ADMITTED_AT_ONCE, value=size))
+            self._lanes = _placed(self._lanes, blocks, memory.pad(slots, self._room, value=size))
             transform = to_host(blocks.transform)[: len(slots)]
             self._transform[slots - FIXED] = _grown(transform, *self._transform.shape[1:])
 

@@ -7,6 +7,18 @@ import numpy as np
 from ..runtime import memory
 from ..study.covariates import Table
 
+# Factors of many levels share this many indicators. Their rarest levels have none, and so are pooled.
+MANY_LEVELS, MOST_INDICATORS = 32, 1024
+# In a distance or a penalty, one factor's indicators count as at most this many numbers.
+FACTOR_VARIANCE = 8
+
+
+def _marked(codes: np.ndarray, count: int, most: int) -> np.ndarray:
+    """The levels of a factor that get an indicator."""
+    if count <= most:
+        return np.arange(int(count == 2), count)
+    return np.argsort(-np.bincount(codes[~np.isnan(codes)].astype(int), minlength=count), kind="stable")[:most]
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -29,12 +41,13 @@ class Features:
         numbers = table.levels == 0
         pairs: list[tuple] = [(column, cls.VALUE) for column in np.flatnonzero(numbers)]
         pairs += [(column, cls.MISSING) for column in np.flatnonzero(numbers & np.isnan(table.values).any(axis=0))]
-        pairs += [
-            (column, level) for column, count in enumerate(table.levels) for level in range(int(count == 2), count)
-        ]
+        most = max(MANY_LEVELS, MOST_INDICATORS // max(np.count_nonzero(table.levels > MANY_LEVELS), 1))
+        for column in np.flatnonzero(~numbers):
+            pairs += [(column, level) for level in _marked(table.values[:, column], table.levels[column], most)]
         source, level = np.array(pairs, int).reshape(-1, 2).T
         raw = np.ma.masked_invalid(cls._raw(table.values[:: 1 + len(table.values) // 100_000], source, level))
         low, high, mean, scale = (each.filled(0) for each in (raw.min(0), raw.max(0), raw.mean(0), raw.std(0)))
+        scale = scale * np.sqrt(np.minimum(table.levels[source], most) / FACTOR_VARIANCE).clip(min=1)
         varies = np.flatnonzero(high > low)
         # An order that depends on the data alone makes random draws of features ignore the order of the columns.
         above = (raw > mean).filled(False)[:, varies]

@@ -9,7 +9,9 @@ from studies import ALL_ENTRY_POINTS, mse, trial
 import jaxtem
 from jaxtem.blocks import candidates
 from jaxtem.kernels.basis import WIDEST_ELIMINATION, whitener
+from jaxtem.learners.features import Features
 from jaxtem.recipes import penalised
+from jaxtem.study.reading import read_study
 
 both = pytest.mark.parametrize("estimator", [jaxtem.ModifierSelector, jaxtem.RobustCATE])
 
@@ -27,6 +29,39 @@ def test_the_effects_of_300_levels_are_shrunk_together(estimator):
     model = estimator().fit(X, (arm - 0.5) * shift + noise, treatment=arm)
     # With 8 rows a level, a level's own difference errs by more than 0.5, and the best shrinkage by 0.36.
     assert mse(model.predict(X), shift) < 0.42
+
+
+def test_the_penalised_fit_shrinks_a_level_with_few_rows_or_one_arm():
+    X, shift, arm, noise = sited(60, 600)
+    arm = np.where(X.site.cat.codes < 6, 0, arm)
+    model = jaxtem.ModifierSelector(selection="cv").fit(X, (arm + 1) * shift + noise, treatment=arm)
+    assert abs(model.predict(X)).max() < 1.2 * abs(shift).max()
+    assert mse(model.predict(X), shift) < 0.6 * shift.var()
+
+
+def many_factors(n=1500):
+    X, shift, arm, noise = sited(256, n)
+    others = {f"other {at}": pd.Categorical(np.random.default_rng(at).integers(256, size=n)) for at in range(19)}
+    return X.assign(**others), shift, arm, noise
+
+
+@both
+def test_of_20_factors_with_256_levels_only_the_modifier_counts(estimator):
+    X, shift, arm, noise = many_factors()
+    model = estimator().fit(X, (arm - 0.5) * 2 * shift + noise, treatment=arm)
+    assert model.importances_["site"] > 0.95
+    assert mse(model.predict(X), 2 * shift) < 0.3 * np.var(2 * shift)
+
+
+def test_other_learners_get_a_bounded_matrix_in_which_no_factor_swamps_a_number():
+    X, _, arm, noise = many_factors()
+    table = read_study(X, noise, arm).covariates.table(np.arange(21))
+    features = Features.learn(table)
+    variances = np.bincount(features.source, features.transform(table.values).var(axis=0))
+    assert len(features.source) <= 1 + 1024
+    np.testing.assert_allclose(variances, [1] + [8] * 20, rtol=1e-3)
+    sizes = np.bincount(table.values[:, 1].astype(int))
+    assert sizes[features.level[features.source == 1]].min() == np.sort(sizes)[-51]
 
 
 @pytest.mark.parametrize("entry", ["evaluate", "screen", "rule", "tree", "compare"])
