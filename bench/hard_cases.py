@@ -48,6 +48,7 @@ def measure(draw, estimator, seed) -> dict:
     lower, upper = model.predict_interval(data.X, 1)
     centred = truth - truth.mean()
     return {
+        "estimate": average["estimate"],
         "error": average["estimate"] - truth.mean(),
         "se": average["se"],
         "covers": average["lower"] <= truth.mean() <= average["upper"],
@@ -63,7 +64,7 @@ def measure(draw, estimator, seed) -> dict:
 def summarise(runs: list[dict]) -> dict:
     """``se / sd`` and ``width / sd`` compare with the estimate's spread over seeds; the latter is in units of 3.92."""
     table = pd.DataFrame(runs).astype(float)
-    means, spread = table.mean(), table["error"].std()
+    means, spread = table.mean(), table["estimate"].std()
     head = {"bias": means["error"], "its se": spread / len(table) ** 0.5, "covers": means["covers"]}
     ratios = {"se / sd": means["se"] / spread, "width / sd": means["width"] / 3.92 / spread}
     rest = means[["mean prediction's bias", "slope", "rows covered", "selects"]].to_dict()

@@ -50,7 +50,7 @@ def _blend(nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task) 
     if fitted.function is None:
         return fit
     arms = nuisances.outcome_model(columns)
-    return Fit(replace(fit.model, arms=arms, share=float(blended.share)), blended.held_out, fit.tuned)
+    return Fit(replace(fit.model, arms=arms, share=float(blended.share), shift=blended.shift), blended.held_out, fit.tuned)
 
 
 class RobustCATE(EffectEstimator):

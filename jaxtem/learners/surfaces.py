@@ -130,6 +130,7 @@ class Averaged:
     direct: Surface
     arms: Surface | None = None
     share: float = 0.0
+    shift: np.ndarray | float = 0.0
     means: np.ndarray | None = None
     """Of the direct fit's columns over the training rows, which centre its components."""
 
@@ -137,7 +138,7 @@ class Averaged:
         if self.arms is None:
             return 0 * direct
         outcomes = self.arms.predict(values)
-        return combine(outcomes, coding(outcomes.shape[1])) - direct
+        return combine(outcomes, coding(outcomes.shape[1])) + self.shift - direct
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         direct = self.direct.predict(values)

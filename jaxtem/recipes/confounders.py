@@ -35,7 +35,7 @@ class Confounders(NamedTuple):
     def least_move(
         self, mass: Float[Array, "row"], excess: Float[Array, "row column"], effect: Array
     ) -> tuple[Array, Array]:
-        """The smallest (row, column) ``move`` for which the functions' products with ``mass * move`` are those with ``excess``.
+        """The least (row, column) ``move`` for which ``excess - mass * move`` is orthogonal to the functions.
 
         Also returns (function, column) what is left unbalanced, squared and times its prior variance over the noise's.
         That of the effect's functions is first multiplied by ``effect``.

@@ -24,6 +24,8 @@ class Blended(NamedTuple):
     direct: Regressed
     share: Float[Array, ""]
     """How far the effect moves from the direct estimate to the outcome model's."""
+    shift: Float[Array, "contrast"]
+    """Added to the outcome model's effect, whose level is then the direct estimate's."""
     held_out: Float[Array, "row contrast"]
 
 
@@ -32,11 +34,14 @@ def blend(
 ) -> Blended:
     """A direct fit of the task, and its posterior mean share with the ``indirect`` held-out estimate."""
     xp = namespace(sheet, task)
-    odds = 1 + (HEREDITY - 1) * prognostic
-    direct = regress(sheet, task, tilt=xp.log(odds / odds.mean()).astype(np.float32))
+    odds = 1 + (HEREDITY - 1) * prognostic[:-1]
+    odds = xp.append(odds / odds.mean(), prognostic[-1])
+    direct = regress(sheet, task, tilt=xp.log(odds).astype(np.float32))
     if indirect is None:
-        return Blended(direct, xp.zeros((), np.float32), direct.held_out)
-    gap, weights = indirect - direct.held_out, task.weights[:, None]
+        return Blended(direct, xp.zeros((), np.float32), 0 * direct.held_out[0], direct.held_out)
+    information = task.weights * task.spread
+    shift = information @ (direct.held_out - indirect) / information.sum()
+    gap, weights = indirect + shift - direct.held_out, task.weights[:, None]
     residual, change = task.residual(direct.held_out), (task.multipliers * gap).sum(axis=1)
     errors = task.design.within(xp.stack([residual, change], axis=1), weights)
     loss = xp.stack(
@@ -45,7 +50,7 @@ def blend(
     evidence = SHARE_PRIOR - (loss - loss.min()) / direct.state.dispersion[0, 0]
     belief = xp.exp(evidence - evidence.max())
     share = belief @ SHARES / belief.sum()
-    return Blended(direct, share, direct.held_out + share * gap)
+    return Blended(direct, share, shift, direct.held_out + share * gap)
 
 
 def refit(sheet: Sheet, task: Task, free: Int[Array, "covariate"], selected: Array, *, curves: int) -> Regressed:
