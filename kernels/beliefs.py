@@ -89,7 +89,7 @@ def spectrum(
         gram = root.swapaxes(2, 3) @ own[:, :, None] @ root
         values, turn = eigh(gram) if root.shape[3] > 1 else (gram[..., 0], xp.ones_like(gram))
         # Smaller eigenvalues are rounding error, which the largest scales would magnify.
-        sets.append(xp.maximum(values, 1e-6 * abs(values[..., -1:])))
+        sets.append(values * (values > 1e-6 * abs(values[..., -1:])))
         axes.append((root @ turn).swapaxes(2, 3).reshape(*own.shape[:3], -1))
     gains, occam = [], []
     for values in sets:
@@ -98,7 +98,7 @@ def spectrum(
             SCALES[:, None] * (total > 1e-6) / xp.maximum(total, even[..., None, None, None] / 2 + 1e-6), most
         )
         signal = variances * values[:, :, :, None]
-        gains.append(variances / (1 + signal))
+        gains.append(variances / (1 + signal) * ((values > 0) | (not roots))[:, :, :, None])
         occam.append(xp.log1p(signal).sum(axis=4) * single(parts).reshape(-1, 1, 1, 1) / 2)
     values = xp.concatenate([each.reshape(*own.shape[:2], 1, -1) for each in sets], axis=3)
     return Spectrum(

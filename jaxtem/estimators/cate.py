@@ -12,7 +12,7 @@ from ..learners import Additive, Boosting, Forest, Network
 from ..learners.additive import averaged_band, averaged_fit
 from ..learners.base import Band, Fit, Learner
 from ..learners.foreign import Foreign
-from ..learners.surfaces import code
+from ..learners.surfaces import Guide, code
 from ..recipes import effect, pipelines, survey
 from ..recipes.adjustment import METHODS
 from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
@@ -44,13 +44,13 @@ def _blend(nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task) 
     (coding, sheet), fitted, places = code(table), nuisances.fitted, np.searchsorted(columns, nuisances.columns)
     prognostic = np.zeros(len(columns), np.float32)
     prognostic[places] = fitted.presence[0, : len(places)]
-    indirect = None if fitted.function is None else fitted.effects
-    blended = stages.run(effect.blend, sheet, task, indirect, prognostic)
-    fit = averaged_fit(table, coding, sheet, blended.direct)
+    sheet = effect.with_prognosis(sheet, fitted)
+    blended = stages.run(effect.blend, sheet, task, fitted, prognostic)
     if fitted.function is None:
-        return fit
-    arms = nuisances.outcome_model(columns)
-    return Fit(replace(fit.model, arms=arms, share=float(blended.share), shift=blended.shift), blended.held_out, fit.tuned)
+        return averaged_fit(coding, sheet, blended.direct)
+    fit = averaged_fit(coding.extended(), sheet, blended.direct)
+    guide = Guide(nuisances.outcome_model(columns), fitted.allocation, float(blended.share), blended.shift)
+    return Fit(replace(fit.model, guide=guide), blended.held_out, fit.tuned)
 
 
 class RobustCATE(EffectEstimator):

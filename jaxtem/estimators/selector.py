@@ -58,7 +58,7 @@ def _refit(columns: np.ndarray, table: Table, task: Task, plan: _Plan) -> Fit:
     free = plan.df * (np.isin(columns, plan.keep) | (plan.df == 1))
     curves = max(int(np.count_nonzero(free)), min(len(columns), MOST_CURVES))
     fit = stages.run(effect.refit, sheet, task, free, np.ones(len(columns), bool), curves=curves)
-    return averaged_fit(table, coding, sheet, fit)
+    return averaged_fit(coding, sheet, fit)
 
 
 class ModifierSelector(EffectEstimator):

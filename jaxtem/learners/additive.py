@@ -45,9 +45,9 @@ def smooth_columns(table: Table, task: Task) -> np.ndarray:
     )
 
 
-def averaged_fit(table: Table, coding: Coding, sheet: Sheet, fit: Regressed) -> Fit:
-    """A pure fit as a model of the table."""
-    surface = Surface(coding, fit.function.whole(), np.arange(len(table.levels)))
+def averaged_fit(coding: Coding, sheet: Sheet, fit: Regressed) -> Fit:
+    """A pure fit as a model of the table that ``coding`` reads."""
+    surface = Surface(coding, fit.function.whole(), np.arange(len(sheet.levels)))
     return Fit(Averaged(surface, means=fit.means), fit.held_out, (sheet, fit))
 
 
@@ -96,7 +96,7 @@ class Additive(Learner):
             curves = self._fit_gam(table, smooth_columns(table, task), task)
             return Fit(curves.without_first_multiplier() if task.joint else curves, np.zeros(0))
         coding, sheet = code(table)
-        return averaged_fit(table, coding, sheet, stages.run(regress, sheet, task, additive=True))
+        return averaged_fit(coding, sheet, stages.run(regress, sheet, task, additive=True))
 
     def band(self, table: Table, task: Task, fit: Fit) -> AveragedBand:
         # A sparse fit has no honest covariance, so the GAM borrows the averaged learner's.

@@ -15,7 +15,7 @@ from .averaged import Prior
 from .sheets import Function, Sheet, over_rows
 
 # How reluctant an effect is to take a covariate or a pair, and a main effect.
-EFFECT, MAIN_EFFECT = Prior((1.0,), (1.0,)), Prior((1.0,), (0.5,))
+EFFECT, MAIN_EFFECT = Prior((2.0,), (3.0,)), Prior((1.0,), (0.5,))
 JOINT = Prior(MAIN_EFFECT.single + EFFECT.single, MAIN_EFFECT.pair + EFFECT.pair)
 # The joint covariance has at most this many directions for each contrast, this many in all, and this many values.
 DIRECTIONS, ALL_DIRECTIONS, DIRECTION_VALUES = 160, 512, 2**26

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..kernels.arrays import t_quantile
+from ..kernels.arrays import namespace, t_quantile
 from ..kernels.averaging import Columns
 from ..kernels.contrasts import coding, combine
 from ..kernels.uncertainty import Spread
@@ -51,6 +51,10 @@ class Coding:
         # Round numbers lose no precision, and give away no row's value.
         scale = 2 ** np.log2(np.where(scale > 0, scale, abs(origin) + (origin == 0))).round()
         return cls((origin / scale).round() * scale, scale, ranks)
+
+    def extended(self) -> "Coding":
+        """With a last covariate that is coded already."""
+        return replace(self, origin=np.append(self.origin, 0), scale=np.append(self.scale, 1))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """(covariate, row) values from (row, covariate) ones."""
@@ -124,25 +128,44 @@ class Surface:
 
 
 @dataclass(frozen=True, eq=False)
+class Guide:
+    """The ``arms``' expected outcomes, which help an effect in two ways.
+
+    Their mean, by ``allocation``, is its last covariate. And it moves a ``share`` of the way to their differences, to
+    which ``shift`` is added.
+    """
+
+    arms: Surface
+    allocation: np.ndarray
+    share: float
+    shift: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Averaged:
-    """An effect: ``direct``, moved a ``share`` of the way to the differences between the ``arms``' outcomes."""
+    """An effect of the averaged learner."""
 
     direct: Surface
-    arms: Surface | None = None
-    share: float = 0.0
-    shift: np.ndarray | float = 0.0
+    guide: Guide | None = None
     means: np.ndarray | None = None
     """Of the direct fit's columns over the training rows, which centre its components."""
 
-    def gap(self, values: np.ndarray, direct: np.ndarray) -> np.ndarray:
-        if self.arms is None:
-            return 0 * direct
-        outcomes = self.arms.predict(values)
-        return combine(outcomes, coding(outcomes.shape[1])) + self.shift - direct
+    @property
+    def share(self) -> float:
+        return 0.0 if self.guide is None else self.guide.share
+
+    def parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What the direct fit reads, its (row, contrast) values, and their gap to the guide's."""
+        if (guide := self.guide) is None:
+            return values, (direct := self.direct.predict(values)), 0 * direct
+        outcomes = guide.arms.predict(values)
+        values = namespace(outcomes).hstack([values, combine(outcomes, guide.allocation[:, None])])
+        direct = self.direct.predict(values)
+        return values, direct, combine(outcomes, coding(outcomes.shape[1])) + guide.shift - direct
 
     def predict(self, values: np.ndarray) -> np.ndarray:
-        direct = self.direct.predict(values)
-        return direct + self.share * self.gap(values, direct)
+        _, direct, gap = self.parts(values)
+        return direct + self.share * gap
 
     def component(self, term: int, x: np.ndarray) -> np.ndarray:
         """(row, contrast) values of one covariate's centred curve, in an additive fit."""
@@ -166,7 +189,7 @@ class AveragedBand:
     def component(self, term: int, x: np.ndarray) -> np.ndarray:
         return self.model.component(term, x)
 
-    def variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    def _variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Of the direct fit along one contrast."""
         function, contrast = self.model.direct.function, direction.astype(np.float32)
 
@@ -182,9 +205,9 @@ class AveragedBand:
         return direct.over(direct.alone(term, x), lambda columns: self.spread.variance(columns, direction, wanted))
 
     def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        model, direct = self.model, self.model.direct.predict(values)
-        gap = combine(model.gap(values, direct), direction)
-        variance = self.variance(values, direction) + model.share * (1 - model.share) * gap**2
+        model, (values, direct, gap) = self.model, self.model.parts(values)
+        gap = combine(gap, direction)
+        variance = self._variance(values, direction) + model.share * (1 - model.share) * gap**2
         variance += 0 if self.allowance is None else direction @ self.allowance @ direction
         centre = combine(direct, direction) + model.share * gap
         reach = t_quantile(self.spread.freedom, 0.5 + level / 2) * variance**0.5

@@ -78,8 +78,8 @@ class Adjustment:
     """Without the strata's ``levels``."""
     levels: Float[Array, "row"]
     function: Function | None
-    effects: Float[Array, "row contrast"]
-    """The differences between ``outcomes`` that X alone would predict."""
+    outcomes_by_x: Float[Array, "row arm"]
+    """The ``outcomes`` that X alone would predict."""
     presence: Float[Array, "model covariate"]
     """Each covariate's probability of being in the main effect, the effect and the propensity."""
     confounders: Confounders
@@ -89,9 +89,12 @@ class Adjustment:
         return (self.arm[:, None] == np.arange(self.settings.n_arms)).astype(self.chances.dtype)
 
     @property
+    def allocation(self) -> Float[Array, "arm"]:
+        return self.weights @ self.received / self.weights.sum()
+
+    @property
     def floor(self) -> Float[Array, "arm"]:
-        overall = self.weights @ self.received / self.weights.sum()
-        return propensity.floor(overall, len(self.arm)) * (not self.settings.by_design)
+        return propensity.floor(self.allocation, len(self.arm)) * (not self.settings.by_design)
 
     @property
     def propensity(self) -> Float[Array, "row arm"]:
@@ -145,7 +148,7 @@ class Adjustment:
         if taper and tapered:
             # Under a bounded score, one rare assignment outvotes all its neighbours. Tapering by a function
             # of x alone stops that, and leaves the effect at each x as it was.
-            ratios = xp.where(chances > 0, chances * self.weights.sum() / (self.weights @ self.received), 1)
+            ratios = xp.where(chances > 0, chances / self.allocation, 1)
             inverse = inverse * xp.where(self.base.robust, ratios.min(axis=1) ** power, 1)
         weights = weights * inverse
         return self.base.but(target=target, multipliers=multipliers, weights=weights / weights.mean())
@@ -254,7 +257,6 @@ def adjust(
     residual = base.target - (outcomes * received).sum(axis=1)
     loss = "huber" if settings.loss == "auto" else settings.loss
     base = base.but(loss=loss, robust=robust, design=outcome.correlated(base, residual, robust))
-    levels, effects = outcome.levels(base, residual, robust), by_x_alone @ contrasts.coding(n_arms)
     return Adjustment(
         settings,
         base,
@@ -264,9 +266,9 @@ def adjust(
         chances,
         by_x,
         outcomes,
-        levels,
+        outcome.levels(base, residual, robust),
         function,
-        effects,
+        by_x_alone,
         presence,
         Confounders.of(features, informed, varying, weights),
     )

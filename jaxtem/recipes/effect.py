@@ -1,21 +1,26 @@
 """The default estimates of the effect, as pure functions: ``learner="auto"``, and the selector's refit."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ..kernels import losses
-from ..kernels.arrays import Array, namespace
+from ..kernels.arrays import Array, namespace, single
+from ..kernels.contrasts import coding
 from ..learners.regression import Regressed, regress
 from ..learners.sheets import Sheet, over_rows
 from ..task import Task
+from .adjustment import Adjustment
 
 # A covariate that surely predicts the outcome is this many times likelier to modify the effect.
-HEREDITY = 6.0
+HEREDITY = 12.0
+# The expected outcome itself is this many times likelier to modify it than an average covariate.
+BY_PROGNOSIS = 5.0
 SHARES = np.linspace(0, 1, 21, dtype=np.float32)
 # The log prior of each share. Where the two estimates are alike, the direct one is the safer: it is orthogonal.
-SHARE_PRIOR = -3.0 * SHARES
+SHARE_PRIOR = -5.0 * SHARES
 # The log odds that a covariate which was selected belongs in the refit.
 SELECTED = 10.0
 
@@ -29,16 +34,29 @@ class Blended(NamedTuple):
     held_out: Float[Array, "row contrast"]
 
 
-def blend(
-    sheet: Sheet, task: Task, indirect: Float[Array, "row contrast"] | None, prognostic: Float[Array, "covariate"]
-) -> Blended:
-    """A direct fit of the task, and its posterior mean share with the ``indirect`` held-out estimate."""
+def with_prognosis(sheet: Sheet, fitted: Adjustment) -> Sheet:
+    """With the held-out expected outcome as a last covariate, if there is an outcome model."""
+    if fitted.function is None:
+        return sheet
+    values = namespace(sheet, fitted).concatenate(
+        [sheet.values, single(fitted.outcomes_by_x @ fitted.allocation)[None]]
+    )
+    return replace(sheet, values=values, levels=(*sheet.levels, 0))
+
+
+def blend(sheet: Sheet, task: Task, fitted: Adjustment, prognostic: Float[Array, "covariate"]) -> Blended:
+    """A direct fit of the task, and its posterior mean share with the outcome model's held-out effect.
+
+    The sheet is ``with_prognosis``, and ``prognostic`` is the chance that each of its others predicts the outcome.
+    """
     xp = namespace(sheet, task)
-    odds = 1 + (HEREDITY - 1) * prognostic[:-1]
-    odds = xp.append(odds / odds.mean(), prognostic[-1])
-    direct = regress(sheet, task, tilt=xp.log(odds).astype(np.float32))
-    if indirect is None:
+    if fitted.function is None:
+        direct = regress(sheet, task)
         return Blended(direct, xp.zeros((), np.float32), 0 * direct.held_out[0], direct.held_out)
+    odds = 1 + (HEREDITY - 1) * prognostic
+    odds = xp.append(odds * len(odds) / (odds.sum() + 1e-9), BY_PROGNOSIS * prognostic.max(initial=1e-3))
+    direct = regress(sheet, task, tilt=xp.log(odds).astype(np.float32))
+    indirect = fitted.outcomes_by_x @ coding(fitted.settings.n_arms)
     information = task.weights * task.spread
     shift = information @ (direct.held_out - indirect) / information.sum()
     gap, weights = indirect + shift - direct.held_out, task.weights[:, None]

@@ -62,6 +62,7 @@ RECORDS = (
     Record("selection", "recipes.selection:Selection"),
     # Fitted functions.
     Record("averaged", "learners.surfaces:Averaged"),
+    Record("guide", "learners.surfaces:Guide", "allocation[Arm] shift[contrast]"),
     Record("averaged band", "learners.surfaces:AveragedBand", "allowance[contrast, contrast]"),
     Record("baseline", "recipes.baseline:Baseline", "shares[Arm] limits[2]"),
     Record("surface", "learners.surfaces:Surface"),
