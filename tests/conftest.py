@@ -8,6 +8,8 @@ import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+# Workers share the cores, and OpenMP's threads then spend their time waiting for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 ROOT = Path(__file__).parent.parent
 # Compiled code is kept between runs, and shared with the processes that the tests start.
 CACHE = {

@@ -189,8 +189,8 @@ class AveragedBand:
     def component(self, term: int, x: np.ndarray) -> np.ndarray:
         return self.model.component(term, x)
 
-    def _variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """Of the direct fit along one contrast."""
+    def variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Of the direct fit along one contrast, at the values that it reads."""
         function, contrast = self.model.direct.function, direction.astype(np.float32)
 
         def compute(columns: Columns) -> np.ndarray:
@@ -207,7 +207,7 @@ class AveragedBand:
     def interval(self, values: np.ndarray, direction: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         model, (values, direct, gap) = self.model, self.model.parts(values)
         gap = combine(gap, direction)
-        variance = self._variance(values, direction) + model.share * (1 - model.share) * gap**2
+        variance = self.variance(values, direction) + model.share * (1 - model.share) * gap**2
         variance += 0 if self.allowance is None else direction @ self.allowance @ direction
         centre = combine(direct, direction) + model.share * gap
         reach = t_quantile(self.spread.freedom, 0.5 + level / 2) * variance**0.5
