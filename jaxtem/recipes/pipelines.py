@@ -6,7 +6,7 @@ can be a static argument.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +23,7 @@ from ..kernels.design import Design
 from ..kernels.selection import EMPTY
 from ..learners.regression import Regressed, regress, uncertainty_of
 from ..learners.sheets import Function, Sheet, over_rows
-from ..learners.surfaces import Averaged, AveragedBand
+from ..learners.surfaces import Averaged, AveragedBand, Guide
 from ..runtime import memory
 from ..sampling import deal, generator
 from ..study.drawn import Drawn
@@ -91,8 +91,8 @@ class _Traced:
         return self.over(values, self.function.at)
 
 
-def _model(fit: Regressed, arms: Function | None = None, share: Array = 0.0) -> Averaged:
-    return Averaged(_Traced(fit.function.whole()), arms and _Traced(arms), share)  # type: ignore[arg-type]
+def _model(fit: Regressed, guide: Guide | None = None) -> Averaged:
+    return Averaged(_Traced(fit.function.whole()), guide)  # type: ignore[arg-type]
 
 
 def _limits(band: AveragedBand, new: Array, directions: Array, level: float) -> Float[Array, "2 test versus"]:
@@ -113,9 +113,10 @@ class Cate:
         if self.additive:
             model = _model(fit := regress(sheet, task, additive=True))
         else:
-            indirect = None if fitted.function is None else fitted.effects
-            fit, share, _ = effect.blend(sheet, task, indirect, fitted.presence[0])
-            model = _model(fit, fitted.function, share)
+            sheet = effect.with_prognosis(sheet, fitted)
+            fit, share, shift, _ = effect.blend(sheet, task, fitted, fitted.presence[0])
+            arms: Any = fitted.function and _Traced(fitted.function)
+            model = _model(fit, arms and Guide(arms, fitted.allocation, share, shift))
         answer = Answer(model.predict(new) @ given.directions.T)
         if level is None:
             return answer

@@ -84,8 +84,10 @@ class Outcome:
 
     @property
     def limits(self) -> np.ndarray:
-        """The least and the most that an expected outcome can be."""
-        return np.array([np.nanmin(self.values), np.nanmax(self.values)])
+        """The least and the most that an expected outcome can be, rounded outwards to give away no row's value."""
+        least, most = np.nanmin(self.values), np.nanmax(self.values)
+        step = np.ldexp(1.0, np.frexp(most - least)[1] - 7)
+        return np.array([np.floor(least / step), np.ceil(most / step)]) * step
 
     @property
     def span(self) -> float:
