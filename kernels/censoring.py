@@ -50,9 +50,31 @@ def follow_up(
     )
 
 
+def _seen(follow: FollowUp) -> Bool[Array, "step row"]:
+    return (follow.events.exposed > 0) & (follow.censoring.happened == 0)
+
+
 def uncensored(follow: FollowUp, hazards: Float[Array, "step row"]) -> Float[Array, "step row"]:
     """The chance of being followed to the end of each step, or to the row's event within it."""
     return (1 - hazards * follow.censoring.exposed).cumprod(axis=0)
+
+
+def normalised(
+    follow: FollowUp,
+    followed: Float[Array, "step row"],
+    received: Float[Array, "row arm"],
+    weights: Float[Array, "row"],
+) -> Float[Array, "step row"]:
+    """``followed``, scaled in each arm and step so that the rows that are seen stand for all who would be at risk.
+
+    Rows that could never be followed so long have no inverse chance. Without this, their predictions would pass for
+    observations, and standard errors would be too small.
+    """
+    xp, inverse, in_arms = namespace(follow, followed), _seen(follow) / followed, received * weights[:, None]
+    seen, failed = inverse @ in_arms, (inverse * follow.events.happened) @ in_arms
+    surviving = (1 - failed / seen.clip(min=1e-20)).cumprod(axis=0)
+    at_risk = in_arms.sum(axis=0) * xp.concatenate([xp.ones_like(surviving[:1]), surviving[:-1]])
+    return followed * (xp.where(seen > 0, seen / at_risk.clip(min=1e-20), 1) @ received.T)
 
 
 def pseudo_outcome(
@@ -63,10 +85,9 @@ def pseudo_outcome(
     Q[k] is the outcome that is expected of a row that enters step k. V[k] is its outcome if it fails in that step,
     and otherwise Q[k + 1]. The outcome is ``min(T, horizon)``, or else whether T exceeds the horizon.
     """
-    xp, (happened, exposed) = namespace(follow, hazards), follow.events
+    xp, happened, seen = namespace(follow, hazards), follow.events.happened, _seen(follow)
     own, best = (follow.time / follow.grid[-1], follow.grid[-1]) if restricted_mean else (0 * follow.time, 1)
     typical = happened @ own / happened.sum(axis=1).clip(min=1)
-    seen = (exposed > 0) & (follow.censoring.happened == 0)
     after, total = xp.ones_like(own), 0
     for step in reversed(range(STEPS)):
         before = hazards[step] * typical[step] + (1 - hazards[step]) * after

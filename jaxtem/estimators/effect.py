@@ -32,6 +32,7 @@ from ..study.covariates import Table
 from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
 from ..study.subgroups import read_subgroups
+from ..study.survival import as_fold
 from ..task import Task
 from .reporting import Reporting
 
@@ -284,7 +285,7 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         if treatment is None:
             return _without_treatment()
         self._check_fitted()
-        study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups)
+        study = read_study(X, as_fold(y), treatment, adjust, strata, propensity, sample_weight, groups)
         codes = [self._frame.arms.code(label, "treatment") for label in study.arms.labels]
         with lanes.working():
             effects = self._benefit(self._read(X)[0][study.kept])[:, codes] @ coding(study.n_arms)

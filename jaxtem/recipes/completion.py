@@ -28,11 +28,15 @@ class Models:
         return self.study.arm
 
     @property
+    def weights(self) -> np.ndarray:
+        return self.study.weights
+
+    @property
     def floor(self) -> float:
         return float(propensity.floor(np.array(0.25), len(self.arm)))
 
     def hazards(self, exposure: Exposure) -> np.ndarray:
-        weights = self.study.weights
+        weights = self.weights
         base = Task(0 * weights, weights[:, None], weights, "squared", **self.fields)
         return stages.run(hazard.held_out, self.sheet, base, self.arm, exposure, self.sample, n_arms=self.study.n_arms)
 

@@ -64,4 +64,8 @@ class Missing(Outcome):
                 "their effects rest mostly on the outcome model. Drop any covariate that was recorded after treatment."
             )
         inverse, (means, loss) = self.known / chances.clip(min=models.floor), models.means(filled, self.known, loss)
+        # In each arm the observed rows stand for all, so their noise counts for those that could not be observed too.
+        inverse *= (np.bincount(models.arm, models.weights) / np.bincount(models.arm, models.weights * inverse))[
+            models.arm
+        ]
         return Completed(means + inverse * (filled - means), filled, inverse, loss)

@@ -16,6 +16,7 @@ from .vectors import Rows
 _KINDS = "y must be one number for each row: continuous, a count, or binary as 0/1, booleans or 'Yes'/'No'."
 _SHAPES = f"{_KINDS} For a censored time, pass jaxtem.Survival(time, event, horizon)."
 _ANSWERS = {0: r"(0[\W_]+)?(no|n|false|f)|0", 1: r"(1[\W_]+)?(yes|y|true|t)|1"}
+_TO_NAN = "Make it NaN with pandas.Series(y).replace({codes}, numpy.nan)."
 # One or two isolated outcomes are gross errors, which a fit names and sets aside.
 LEAST_REPEATS = 3
 
@@ -25,6 +26,9 @@ class Models(Protocol):
 
     @property
     def arm(self) -> np.ndarray: ...
+
+    @property
+    def weights(self) -> np.ndarray: ...
 
     @property
     def floor(self) -> float:
@@ -165,7 +169,7 @@ def refuse_constant(y: np.ndarray) -> None:
         raise ValueError(f"y is constant ({y[0]:g}), so there is no effect to estimate. {_KINDS}")
 
 
-def refuse_codes(y: np.ndarray, name: str = "y") -> None:
+def refuse_codes(y: np.ndarray, name: str = "y", remedy: str = _TO_NAN) -> None:
     """Refuse a missing-value code. To guess either way would change the estimand or the answer."""
     if not gaps.is_code(gaps.extremes(y[None])).any():
         return
@@ -173,6 +177,6 @@ def refuse_codes(y: np.ndarray, name: str = "y") -> None:
         codes, (low, high) = gaps.quoted(y[coded]), gaps.extremes(y[None, ~coded])[:, 0]
         raise ValueError(
             f"{name} is {some(codes)} in {coded.sum()} rows, far from its other values ({low:.4g} to {high:.4g}), "
-            f"which looks like a code for a missing value. Make it NaN with pandas.Series({name}).replace({codes}, "
-            f"numpy.nan). If the value is real, give {name} in other units."
+            f"which looks like a code for a missing value. {remedy.format(codes=codes)} If the value is real, give "
+            f"{name} in other units."
         )

@@ -11,7 +11,7 @@ from ..kernels import censoring
 from ..kernels.hazards import Exposure, LifeTable
 from . import options
 from .messages import some, warn
-from .outcome import Completed, Followed, Models, Outcome, read_numbers
+from .outcome import Completed, Followed, Models, Outcome, read_numbers, refuse_codes
 from .vectors import Rows
 
 MEASURES = ("rmst", "survival")
@@ -82,6 +82,14 @@ class Survival:
         )
 
 
+def as_fold(y: Any) -> Any:
+    """The outcome of part of a study, which need not support by itself a horizon that the whole does."""
+    if isinstance(y, Survival):
+        y = copy.copy(y)
+        y._supported = True
+    return y
+
+
 def _longest_horizon(arm: Survival) -> float:
     """The last time at which an arm has enough rows at risk, unless its curve has then all but reached zero."""
     order = np.lexsort([~arm.event, arm.time])
@@ -110,9 +118,8 @@ class Censored(Outcome):
         return replace(self, values=self.values[rows], given=self.given[rows])
 
     def as_given(self, rows: np.ndarray) -> Survival:
-        part = self.given[rows]
-        # The whole study was checked, and a fold may fall just short of it.
-        part.index, part._supported = None, True
+        part = as_fold(self.given[rows])
+        part.index = None
         return part
 
     @property
@@ -146,15 +153,18 @@ class Censored(Outcome):
                 f"y has no events before horizon={horizon:g}: the first is at {time[self.given.event].min():g}. "
                 "Choose a later horizon, in the units of time."
             )
+        if not self.incomplete and np.ptp(self.values) == 0:
+            raise ValueError(f"Every row has had its event by horizon={horizon:g}. Choose an earlier horizon.")
+        if self.given._supported:
+            return
+        refuse_codes(time, "time", "Censor such a row at the last time that it was seen event-free, which may be 0.")
         limits = np.array([_longest_horizon(self.given[arm == code]) for code in range(len(labels))])
-        if horizon > limits.min() and not self.given._supported:
+        if horizon > limits.min():
             own = time[arm == (at := limits.argmin())]
             raise ValueError(
                 f"At horizon={horizon:g}, arm {labels[at]!r} has {np.count_nonzero(own >= horizon)} of its {len(own)} "
                 f"rows left at risk. The longest horizon that the data supports is {limits.min().item()!r}."
             )
-        if not self.incomplete and np.ptp(self.values) == 0:
-            raise ValueError(f"Every row has had its event by horizon={horizon:g}. Choose an earlier horizon.")
 
     def tallies(self) -> dict[str, np.ndarray]:
         return {"events": self.events, "censored": ~self.known, "at risk": self.known & ~self.events}
@@ -202,6 +212,7 @@ class Censored(Outcome):
                 f"{count} of {len(models.arm)} rows had less than a {models.floor:.1%} chance of being followed for so "
                 "long, so late times rest mostly on the model of the hazard. Consider an earlier horizon."
             )
-        chances = chances.clip(min=models.floor)
+        received = np.eye(models.arm.max() + 1)[models.arm]
+        chances = censoring.normalised(follow, chances.clip(min=models.floor), received, models.weights)
         pseudo = censoring.pseudo_outcome(follow, models.hazards(follow.events), chances, not self.binary)
         return Completed(pseudo, pseudo, np.ones(len(pseudo)), loss, Followed(follow.grid, chances))

@@ -17,7 +17,7 @@ import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, Survival, designs
 from jaxtem.kernels import censoring, hazards
 
-pytestmark = pytest.mark.filterwarnings("ignore:y is missing in")
+pytestmark = pytest.mark.filterwarnings("ignore:y is missing in", "ignore:.*chance of being followed")
 X, Y, ARM, EFFECT = trial()
 RNG = np.random.default_rng(0)
 TIME = RNG.exponential(size=len(Y)) * np.exp(0.5 * X.c + 1.2 * (ARM - 0.5) * X.a).to_numpy()
@@ -59,9 +59,8 @@ def test_without_covariates_the_pseudo_outcomes_mean_is_kaplan_meiers(xp, roundi
         event, leaving = (
             hazards.with_baseline(0 * each.exposed, each, received, xp.ones(len(arm))) for each in follow[2:]
         )
-        return [
-            censoring.pseudo_outcome(follow, event, censoring.uncensored(follow, leaving), m) for m in (True, False)
-        ]
+        followed = censoring.normalised(follow, censoring.uncensored(follow, leaving), received, xp.ones(len(arm)))
+        return [censoring.pseudo_outcome(follow, event, followed, m) for m in (True, False)]
 
     pseudo = np.array((transform if xp is np else jax.jit(transform))(time, EVENT, ARM))
     for own in (ARM == 0, ARM == 1):
@@ -117,6 +116,20 @@ def test_missing_outcomes_are_made_up_for_through_adjust():
     assert f"{(~known).sum():,} of 4,000 outcomes are missing" in model.summary()
 
 
+@pytest.mark.parametrize("kind", ["censored", "missing"])
+def test_rows_that_could_never_be_observed_do_not_pass_for_observations(kind):
+    rng, n = np.random.default_rng(3), 2000
+    entry, arm, time = rng.random(n), rng.integers(2, size=n), rng.exponential(size=n)
+    seen = np.minimum(time, 2 * entry)
+    y = Survival(seen, seen == time, 1, "survival") if kind == "censored" else np.where(entry > 0.5, time, np.nan)
+    table = (entry if kind == "censored" else entry.round())[:, None]
+    with pytest.warns(UserWarning, match="rest mostly on"):
+        error = RobustCATE(assignment="randomized").fit(table, y, treatment=arm).average_effects()["se"].item()
+    curves = [SurvfuncRight(seen[own], (seen == time)[own]) for own in (arm == 0, arm == 1)]
+    greenwood = np.hypot(*(curve.surv_prob_se[curve.surv_times <= 1][-1] for curve in curves))
+    assert error == pytest.approx(greenwood if kind == "censored" else 2 * y[entry > 0.5].std() / 1000**0.5, rel=0.07)
+
+
 def test_missing_outcomes_keep_the_robust_loss_and_the_binary_scales():
     wild = Y + 30 * RNG.normal(size=len(Y)) * (np.arange(len(Y)) % 8 == 0)
     model = RobustCATE().fit(X, np.where(LOST, np.nan, wild), treatment=ARM)
@@ -159,6 +172,7 @@ def test_scikit_learn_splits_and_searches_a_survival():
     [
         ((np.where(np.arange(400) == 7, -2, SEEN), EVENT, 1), r"negative values \(-2.0\), in rows 7"),
         ((np.where(np.arange(400) == 7, np.nan, SEEN), EVENT, 1), "time has 1 missing.*rows 7"),
+        ((np.where(np.arange(400) < 5, 999, SEEN), EVENT, 1), "time is 999 in 5 rows.*Censor such a row"),
         ((pd.to_timedelta(SEEN, "D"), EVENT, 1), "dt.days"),
         ((SEEN, EVENT + 1, 1), "event holds 1, 2.*event == 2"),
         ((SEEN, EVENT * (1 + ARM), 1), "event holds 0, 1, 2.*several causes"),
@@ -181,7 +195,9 @@ def test_a_horizon_beyond_the_follow_up_is_refused_with_one_that_works():
         RobustCATE().fit(X, Survival(SEEN, EVENT, 100), treatment=ARM)
     longest = float(str(refusal.value).split()[-1].rstrip("."))
     assert min((SEEN[arm == ARM] >= longest).sum() for arm in (0, 1)) == 5
-    jaxtem.evaluate(jaxtem.PolicyTree(1), X, Survival(SEEN, EVENT, longest), treatment=ARM, cv=2)
+    y = Survival(SEEN, EVENT, longest)
+    jaxtem.evaluate(jaxtem.PolicyTree(1), X, y, treatment=ARM, cv=2)
+    assert RobustCATE().fit(X, y, treatment=ARM).score(X[:100], y[:100], treatment=ARM[:100]) < 0
     with pytest.raises(ValueError, match="loss='huber' does not apply"):
         RobustCATE(loss="huber").fit(X, CENSORED, treatment=ARM)
 
@@ -204,7 +220,7 @@ def test_the_curves_are_kaplan_meiers_in_a_trial_and_undo_confounding_elsewhere(
     data, model = colon
     written = [text.get_text() for text in jaxtem.plots.survival(model, by="sex").texts]
     own = data.query("sex == 1 and rx == 'Obs'")["time"]
-    assert written[written.index("1: Obs") + 1 :][:2] == [str(len(own)), str((own >= 500).sum())]
+    assert written[written.index("Obs", written.index("sex: 1")) + 1 :][:2] == [str(len(own)), str((own >= 500).sum())]
 
 
 @pytest.mark.parametrize(
