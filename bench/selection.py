@@ -1,7 +1,9 @@
-"""Power and false alarms of the default selector: ``python bench/selection.py [null replicates]``."""
+"""Power and false alarms of the default selector: ``python bench/selection.py power|null|trials [replicates]``."""
 
 import sys
+from functools import partial
 
+import hard_studies as studies
 import numpy as np
 from measuring import show
 from scipy.signal import lfilter
@@ -60,17 +62,55 @@ HARD_CASES = {
     "p = 2000": null_case(p=2000),
 }
 
-if __name__ == "__main__":
-    selector = jaxtem.ModifierSelector()
-    results = jaxtem.simulate(jaxtem.designs.three_modifiers(500, 200), selector, replicates=200, level=0.95)
-    found = jaxtem.selection_rates(results)[[0, 1, 2]].add_prefix("found column ")
-    show("three_modifiers(500, 200), 200 replicates", jaxtem.summarize(results).join(found).T)
+# No covariate modifies the effect in any of these.
+TRIALS = {
+    **{f"matched sets of {size}": partial(studies.matched_sets, members=size, slope=0) for size in (2, 3, 4, 6)},
+    "paired clusters, 20 pairs": studies.paired_clusters,
+    "paired clusters, 10 pairs": partial(studies.paired_clusters, pairs=10),
+    "paired clusters, 5 to 200 rows": partial(studies.paired_clusters, sizes=(5, 200)),
+    "cluster_covariates": studies.cluster_covariates,
+    "unequal_allocation": studies.unequal_allocation,
+    "small_known_propensity": studies.small_known_propensity,
+    "catastrophic_bills": studies.catastrophic_bills,
+}
 
-    replicates = int(sys.argv[1]) if sys.argv[1:] else 500
-    metrics = {
-        "any": lambda model, *_: float(bool(model.selected_)),
-        "huber": lambda model, *_: float(model.loss_ == "huber"),
-    }
-    results = jaxtem.simulate(HARD_CASES, selector, replicates=replicates, metrics=metrics, n_test=10)
-    table = jaxtem.summarize(results).droplevel("model")[["any", "any_se", "huber", "errors"]]
-    show(f"Share of null runs that select anything, {replicates} replicates", table)
+
+def power(replicates: int = 200) -> None:
+    design = jaxtem.designs.three_modifiers(500, 200)
+    results = jaxtem.simulate(design, jaxtem.ModifierSelector(), replicates=replicates, level=0.95)
+    found = jaxtem.selection_rates(results)[[0, 1, 2]].add_prefix("found column ")
+    show(f"three_modifiers(500, 200), {replicates} replicates", jaxtem.summarize(results).join(found).T)
+
+
+def null(replicates: int = 200) -> None:
+    metrics = {"any": lambda model, *_: float(bool(model.selected_))}
+    print(f"Share of null runs that select anything, {replicates} replicates")
+    for name, case in HARD_CASES.items():
+        results = jaxtem.simulate(case, jaxtem.ModifierSelector(), replicates=replicates, metrics=metrics, n_test=10)
+        print(f"{name:30}{results['any'].mean(skipna=False):.3f}", flush=True)
+
+
+def screened(draw, seed: int, extra: int = 20) -> np.ndarray:
+    """The p-values of a study's columns and of further ones, half of which describe its clusters or strata."""
+    data = draw(rng := np.random.default_rng(seed))
+    block = data.keywords.get("groups", data.keywords.get("strata", np.arange(len(data.y))))
+    X = np.hstack([data.X, rng.normal(size=(len(block), extra)), rng.normal(size=(block.max() + 1, extra))[block]])
+    return jaxtem.screen(X, data.y, **data.keywords)["p_value"].to_numpy()
+
+
+def trials(replicates: int = 40) -> None:
+    rows = {}
+    for name, draw in TRIALS.items():
+        p_values = np.array([screened(draw, seed) for seed in range(replicates)])
+        rows[name] = {f"below {level}": np.mean(p_values < level) for level in (0.05, 0.01, 0.001)}
+    show(f"The screen's null p-values, {replicates} replicates", rows)
+    rows = {}
+    for slope in (0.3, 3, 300):
+        drawn = (studies.large_clusters(np.random.default_rng(seed), slope) for seed in range(replicates // 2))
+        selected = [data.fit(jaxtem.ModifierSelector()).selected_ for data in drawn]
+        rows[slope] = {"found": np.mean([0 in each for each in selected]), "selected": np.mean([*map(len, selected)])}
+    show(f"large_clusters by slope, {replicates // 2} replicates", rows)
+
+
+if __name__ == "__main__":
+    {"power": power, "null": null, "trials": trials}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -16,6 +16,8 @@ from .projection import Problem, Projection, leverages
 
 # Below this, float32 loses a tail probability, and its asymptotic series takes over.
 LEAST_TAIL = 1e-30
+# Forming more columns than this for each slice of covariates would cost more than it saves.
+MOST_JOINED = 16
 
 
 def log_p_value(statistic: Array, freedom: Array) -> Array:
@@ -41,10 +43,17 @@ def as_chi_square(ratio: Array, tested: Array, left: Array) -> Array:
 
 
 def _products(blocks: Float[Array, "group width row"], onto: Float[Array, "row k"]) -> Float[Array, "group width k"]:
-    return (blocks.reshape(-1, blocks.shape[2]) @ onto).reshape(*blocks.shape[:2], onto.shape[1])
+    if (count := onto.shape[1]) < MOST_JOINED and count & (count - 1):
+        # A CPU multiplies by 8 columns in two thirds of the time that it takes for 7.
+        onto = namespace(onto).pad(onto, ((0, 0), (0, 2 ** count.bit_length() - count)))
+    return (blocks.reshape(-1, blocks.shape[2]) @ onto)[:, :count].reshape(*blocks.shape[:2], count)
 
 
 def _gram(blocks: Float[Array, "group width k"]) -> Float[Array, "group width width"]:
+    if blocks.shape[1] == 2 and len(blocks) % 2 == 0:
+        # XLA's CPU product is slower for a block of two columns than for two such blocks as one.
+        both = _gram(blocks.reshape(len(blocks) // 2, 4, blocks.shape[2]))
+        return namespace(both).stack([both[:, :2, :2], both[:, 2:, 2:]], axis=1).reshape(-1, 2, 2)
     return blocks @ blocks.swapaxes(1, 2)
 
 
@@ -60,13 +69,18 @@ def _sums(basis: Array | Indicators, problem: Problem, onto: Array, errors: Arra
         terms = design.by_unit((blocks * errors).reshape(-1, blocks.shape[2]).T).T
         return _gram(blocks), _products(blocks, onto), _gram(terms.reshape(*blocks.shape[:2], -1))
 
-    rooted = problem.rooted(problem.multipliers)
-    blocks, (groups, levels, _), contrasts = interact(columns, rooted), columns.shape, len(rooted)
-    scaled = rooted if errors is None else xp.concatenate([rooted, rooted * errors**2])
-    diagonals = _products(blocks, scaled.T).reshape(groups, levels, contrasts, -1, 1, contrasts)
-    grams = (diagonals * xp.eye(levels, dtype=blocks.dtype)[:, None, None, :, None]).transpose(3, 0, 1, 2, 4, 5)
+    # The indicators are the only large factor, so everything else joins the other side of one product.
+    rooted, (groups, levels, rows) = problem.rooted(problem.multipliers), columns.shape
+    contrasts, scaled = len(rooted), rooted if errors is None else xp.concatenate([rooted, rooted * errors**2])
+    if contrasts * (onto.shape[1] + len(scaled)) > MOST_JOINED:
+        sums = xp.concatenate([_products(interact(columns, rooted), each) for each in (scaled.T, onto)], axis=2)
+    else:
+        others = rooted.T[:, :, None] * xp.concatenate([scaled.T, onto], axis=1)[:, None]
+        sums = _products(columns, others.reshape(rows, -1)).reshape(groups, levels * contrasts, -1)
+    diagonals = sums[..., : len(scaled)].reshape(groups, levels, contrasts, -1, 1, contrasts)
+    grams = (diagonals * xp.eye(levels, dtype=sums.dtype)[:, None, None, :, None]).transpose(3, 0, 1, 2, 4, 5)
     grams = grams.reshape(-1, groups, levels * contrasts, levels * contrasts)
-    return grams[0], _products(blocks, onto), None if errors is None else grams[1]
+    return grams[0], sums[..., len(scaled) :], None if errors is None else grams[1]
 
 
 class Scores(NamedTuple):

@@ -124,7 +124,8 @@ class Candidates:
         problem, span = problem.unstratified(span)
         count = probes.shape[1] + span.shape[1]
         # Products are fastest in whole vectors, and models of nearby sizes then share compiled code.
-        onto = memory.aligned((self.rows, count if self._small else memory.lane_count(count, 8 if count <= 8 else 16)))
+        width = count if self._small else memory.lane_count(count, 4 if count <= 8 else 16)
+        onto = memory.aligned((self.rows, width))
         np.concatenate([probes, span], axis=1, out=onto[: self.n, :count])
         arrays = self.padded_problem(problem), onto
         return self.sweep(scores.conditional, *arrays, tested=True, probes=probes.shape[1], shown=shown, **options)

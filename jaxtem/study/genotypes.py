@@ -1,5 +1,7 @@
 """Genotypes: PLINK's ``.bed`` files as arrays, and columns that hold only allele counts."""
 
+from contextlib import suppress
+from csv import QUOTE_NONE
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,19 @@ HEADER_BYTES = 3
 def is_bed(data: Any) -> bool:
     """Whether this is ``bed_reader.open_bed(...)``. Whoever has one has imported that package, so we need not."""
     return any(kind.__module__.startswith("bed_reader") for kind in type(data).__mro__)
+
+
+def _identifiers(bed: Any) -> pd.Index:
+    """``bed.sid``. bed-reader would convert every field of the .bim file, which takes five times as long."""
+    file = getattr(bed, "_bim_location", None)
+    if isinstance(file, Path) and "sid" not in getattr(bed, "properties_dict", ["sid"]):
+        with suppress(ValueError):
+            table = pd.read_csv(
+                file, sep=r"\s+", header=None, usecols=[1], dtype=str, na_filter=False, quoting=QUOTE_NONE
+            )
+            if len(table) == bed.sid_count:
+                return pd.Index(table[1]).rename(None)
+    return pd.Index(bed.sid.tolist())
 
 
 class BedArray:
@@ -31,7 +46,7 @@ class BedArray:
                 "A .bed file must be on this machine and in PLINK's usual variant-major order. Download it, or "
                 "rewrite it with plink2 --make-bed."
             )
-        self.names = names = pd.Index(bed.sid.tolist())
+        self.names = names = _identifiers(bed)
         if names.has_duplicates:
             # Variants with no identifier are all called ".".
             fields = zip(names, bed.chromosome, bed.bp_position, bed.allele_1, bed.allele_2, strict=True)

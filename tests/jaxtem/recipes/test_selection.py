@@ -149,15 +149,30 @@ def test_the_summary_gives_a_floor_as_a_bound_and_names_the_runner_up():
     assert "The runner-up was 'a'" in summary and not model.selected_
 
 
-@pytest.mark.parametrize("design", [None, "strata", "groups"])
-def test_a_kept_modifier_has_the_p_value_of_its_interaction_in_a_regression(design):
+def interaction(design, **options):
+    """A fit that keeps one weak linear modifier, and the regression by its model-based and its sandwich variance."""
     rng, block = np.random.default_rng(0), np.arange(600) // (100 if design == "strata" else 5)
     data = pd.DataFrame({"x": rng.normal(size=600), "arm": np.arange(600) // 5 % 2, "block": block})
     data["y"] = data.x + 0.2 * data.arm * data.x + rng.normal(size=600) + (design == "strata") * block
-    model = ModifierSelector(keep=["x"], df=1, **PLAIN)
+    model = ModifierSelector(keep=["x"], df=1, **options)
     model.fit(data[["x"]], data.y, treatment=data.arm, **{design: block} if design else {})
     regression = smf.ols("y ~ x * arm" + " + C(block)" * (design == "strata"), data)
     robust = {"cov_type": "cluster", "cov_kwds": {"groups": block}} if design == "groups" else {"cov_type": "HC2"}
-    expected = max(fit.pvalues["x:arm"] for fit in (regression.fit(), regression.fit(use_t=True, **robust)))
+    return model, regression.fit(), regression.fit(use_t=True, **robust)
+
+
+@pytest.mark.parametrize("design", [None, "strata", "groups"])
+def test_a_kept_modifier_has_the_p_value_of_its_interaction_in_a_regression(design):
+    model, *fits = interaction(design, **PLAIN)
     stated = float(str(model.summary()).split("kept by request, p = ")[1].split()[0])
-    assert np.log(stated) == pytest.approx(np.log(expected), rel=0.04)
+    assert np.log(stated) == pytest.approx(np.log(max(fit.pvalues["x:arm"] for fit in fits)), rel=0.04)
+
+
+@pytest.mark.parametrize("design", [None, "strata", "groups"])
+def test_a_kept_line_is_not_shrunk_and_has_the_intervals_of_a_regression(design):
+    model, _, fit = interaction(design)
+    grid, terms = pd.DataFrame({"x": np.linspace(-2, 2, 5)}), fit.params.index
+    expected = fit.t_test((terms == "arm") + np.outer(grid.x, terms == "x:arm"))
+    # The main effect is cross-fitted here, and is in the regression fitted to all rows.
+    assert (abs(model.predict(grid) - expected.effect) < 0.25 * expected.sd).all()
+    np.testing.assert_allclose(np.ptp(model.predict_interval(grid), axis=0), np.ptp(expected.conf_int(), axis=1), 0.1)
