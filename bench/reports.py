@@ -4,21 +4,25 @@ The parts are subgroups, held_out, sensitivity, doubleml (which needs DoubleML) 
 """
 
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from measuring import show
 from scipy.special import expit
 
-from jaxtem import ModifierSelector, RobustCATE
+from jaxtem import ModifierSelector, RobustCATE, Survival
 
 N = 600
-DESIGNS = ("rows", "three arms", "matched pairs", "40 clusters", "20 paired clusters", "observational", "risk ratio")
+DESIGNS = ("rows", "40 clusters", "20 paired clusters", "matched pairs", "three arms", "weights", "observational")
+DESIGNS += ("risk ratio", "censored", "missing")
+warnings.filterwarnings("ignore", ".*(y is missing|rows had less than)")
 
 
-def study(design: str, rng: np.random.Generator, modifier: float = 0.0) -> tuple[pd.DataFrame, np.ndarray, dict]:
-    """The effect is 1, or a risk ratio of 0.6. ``modifier`` is added to it in one of four regions."""
+def study(design: str, rng: np.random.Generator, modifier: float = 0.0) -> tuple[pd.DataFrame, Any, dict]:
+    """The effect is 1, a risk ratio of 0.6, or none on a censored time. ``modifier`` adds to it in the north."""
     cluster = np.arange(N)
     if "clusters" in design:
         count = int(design.split()[0])
@@ -39,13 +43,19 @@ def study(design: str, rng: np.random.Generator, modifier: float = 0.0) -> tuple
     y = X.age + (arm > 0) * (1 + modifier * (X.region == "N")) + noise
     if design == "risk ratio":
         y = rng.random(N) < expit(X.age - 0.5) * 0.6**arm
+    if design == "weights":
+        keywords["sample_weight"] = rng.lognormal(0, 0.5, N)
+    if design == "missing":
+        y = y.mask(rng.random(N) < expit(0.7 * X.age + arm - 1.7))
+    if design == "censored":
+        time, end = rng.exponential(np.exp(X.age / 2)), rng.exponential(3 * np.exp(X.age / 2 - arm / 2))
+        return X, Survival(np.minimum(time, end), time <= end, 1.2), {"treatment": arm}
     return X, np.asarray(y), keywords | {"treatment": arm}
 
 
 def subgroups(replicates: str = "500", *designs: str) -> None:
-    """A design's name may end in a modifier, as in ``rows+2``."""
-    rows = {}
-    for name in designs or (*DESIGNS, "rows+0.5", "rows+2"):
+    """A design's name may end in a modifier, as in ``rows+1``."""
+    for name in designs or (*DESIGNS, "rows+0.5", "rows+1"):
         design, modifier = name.partition("+")[0], float(name.partition("+")[2] or 0)
         tables, is_ratio = [], design == "risk ratio"
         for seed in range(int(replicates)):
@@ -54,15 +64,15 @@ def subgroups(replicates: str = "500", *designs: str) -> None:
             by = ["region"] if modifier else ["age", "region", "urban"]
             tables.append(model.subgroups(by, scale="ratio" if is_ratio else "difference"))
         table = pd.concat(tables).reset_index().dropna(subset="estimate")
-        truth = 0.6 if is_ratio else 1 + modifier * (table["level"] == "N")
+        truth = 0.6 if is_ratio else (design != "censored") + modifier * (table["level"] == "N")
         errors = table[["estimate", "shrunk"]].sub(truth, axis=0).pow(2).mean()
         tests = table.drop_duplicates(["covariate", "p_interaction"]).dropna(subset="p_interaction")
-        rows[design, modifier] = {
+        row = {
             **(tests["p_interaction"] < 0.05).groupby(tests["covariate"]).mean().add_prefix("p < 0.05: "),
             "coverage": ((table["lower"] < truth) & (truth < table["upper"])).mean(),
             "MSE, shrunk / raw": errors["shrunk"] / errors["estimate"],
         }
-    show(f"Subgroups of {N} rows by design and modifier, {replicates} replicates", rows)
+        show(f"Subgroups of {N} rows, {replicates} replicates", {name: row})
 
 
 def held_out(replicates: str = "200") -> None:

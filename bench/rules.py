@@ -1,6 +1,6 @@
 """Policy trees, fixed rules and their evaluation: ``python bench/rules.py PART [replicates | data folder]``.
 
-The parts are speed (which needs pystreed), regret, coverage, nulls and hillstrom (which needs hillstrom.csv.gz).
+The parts are speed (which needs pystreed), regret, coverage, nulls, as_given and hillstrom (hillstrom.csv.gz).
 """
 
 import sys
@@ -13,7 +13,10 @@ from measuring import seconds, show, warm
 from reports import study
 
 import jaxtem
-from jaxtem import PolicyTree, RobustCATE
+from jaxtem import ModifierSelector, PolicyTree, RobustCATE
+
+TRIALS = ("matched_sets", "paired_clusters", "cluster_covariates", "unequal_allocation", "catastrophic_bills")
+TRIALS += ("few_responders", "small_known_propensity", "large_clusters")
 
 
 def speed(bins: str = "32") -> None:
@@ -31,10 +34,7 @@ def speed(bins: str = "32") -> None:
     def value(chosen: np.ndarray) -> float:
         return scores[np.arange(len(X)), np.asarray(chosen, int)].sum()
 
-    rows = {
-        f"depth {depth}": {"s": warm(lambda d=depth: ours(d), 2), "value": value(ours(depth).recommend(X))}
-        for depth in (2,)
-    }
+    rows = {"depth 2": {"s": warm(lambda: ours(2), 2), "value": value(ours(2).recommend(X))}}
     deep = []
     rows["depth 3, first call"] = {"s": seconds(lambda: deep.append(ours(3))), "value": value(deep[0].recommend(X))}
     peer = STreeDInstanceCostSensitiveClassifier(max_depth=2)
@@ -79,7 +79,7 @@ def _every_cut(X: np.ndarray, gain: np.ndarray, new: np.ndarray, min_leaf: int) 
     return (np.bincount(leaf[:n], gain, 4) > 0)[leaf[n:]]
 
 
-def regret(replicates: str = "30") -> None:
+def regret(replicates: str = "40") -> None:
     effects = {
         "tree": lambda X: np.where(X[:, 0] > 0.3, np.sign(X[:, 1] + 0.5), -0.5),
         "plane": lambda X: 0.7 * (X[:, 0] + X[:, 1]),
@@ -109,7 +109,7 @@ def regret(replicates: str = "30") -> None:
 
 
 def coverage(replicates: str = "150") -> None:
-    rules, rows = {"now": lambda X: X.age > 0, "new": lambda X: (X.age > 0) | (X.region == "N")}, {}
+    rules = {"now": lambda X: X.age > 0, "new": lambda X: (X.age > 0) | (X.region == "N")}
     # With the modifier at 1, the effect is 2 in the north and 1 elsewhere.
     value, difference = 0.5 * 1.25, 0.5 * 0.25 * 2
     for design in ("matched pairs", "40 clusters", "observational"):
@@ -125,26 +125,32 @@ def coverage(replicates: str = "150") -> None:
                     (paired.upper - paired.lower) / (high - low),
                 ]
             )
-        rows[design] = dict(
-            zip(("value covered", "difference covered", "width / one value's"), np.mean(found, axis=0), strict=True)
-        )
-    show(f"Fixed rules, {replicates} replicates", rows)
+        table = pd.DataFrame(found, columns=["value covered", "difference covered", "width / one value's"])
+        show(f"Fixed rules, {replicates} replicates", {design: table.mean()})
 
 
-def nulls(replicates: str = "40") -> None:
+def nulls(replicates: str = "100", *designs: str) -> None:
     """The effect is taken out, since equal arms are where a gain is most easily claimed."""
-    small = [hard_studies.matched_sets, hard_studies.paired_clusters, hard_studies.cluster_covariates]
-    large = [hard_studies.unequal_allocation, hard_studies.small_known_propensity, hard_studies.large_clusters]
-    for design in small + large:
+    models = {"selector": ModifierSelector(), "RobustCATE": RobustCATE(), "tree": PolicyTree()}
+    for name in designs or TRIALS:
         claims = []
-        for seed in range(int(replicates) // (1 if design in small else 4)):
-            X, y, keywords, effect = design(np.random.default_rng([15, seed]))
+        for seed in range(int(replicates)):
+            X, y, keywords, effect = getattr(hard_studies, name)(np.random.default_rng([15, seed]))
             y = y - effect * keywords["treatment"]
-            claims.append([jaxtem.evaluate(model, X, y, **keywords).helps for model in (RobustCATE(), PolicyTree())])
-        print(
-            f"{design.__name__}: RobustCATE and PolicyTree claim {np.sum(claims, axis=0)} in {len(claims)} runs",
-            flush=True,
-        )
+            claims.append({label: jaxtem.evaluate(each, X, y, **keywords).helps for label, each in models.items()})
+        show(f"Runs of {replicates} in which a gain is claimed", {name: pd.DataFrame(claims).sum()})
+
+
+def as_given(replicates: str = "200", *designs: str) -> None:
+    """Treating everyone against nobody, where capping outcomes or clipping propensities would change the answer."""
+    for name in designs or ("catastrophic_bills", "small_known_propensity"):
+        found = []
+        for seed in range(int(replicates)):
+            X, y, keywords, effect = getattr(hard_studies, name)(np.random.default_rng([15, seed]))
+            found.append({"truth": effect.mean(), **jaxtem.evaluate(lambda _: 1, X, y, **keywords).qini.loc[1]})
+        table = pd.DataFrame(found).eval("covered = lower < truth < upper")
+        row = {**table[["truth", "estimate", "covered"]].mean(), "Monte Carlo se": table["estimate"].sem()}
+        show(f"The gain from treating everyone, {replicates} replicates", {name: row})
 
 
 def hillstrom(folder: str) -> None:
@@ -162,4 +168,4 @@ def hillstrom(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    {part.__name__: part for part in (speed, regret, coverage, nulls, hillstrom)}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (speed, regret, coverage, nulls, as_given, hillstrom)}[sys.argv[1]](*sys.argv[2:])
