@@ -21,7 +21,7 @@ from .path import Method, Numbers, Path
 STRETCH = 4
 # The strong rule would admit several times the groups that enter. This room, and as much again as the last
 # stretch's entrants took, is nearly always enough. Every slot is as wide as the widest group, so wide ones get fewer.
-LEAST_ROOM, ROOM_COLUMNS = 128, 1024
+LEAST_ROOM, ROOM_COLUMNS = 128, 4096
 # A stretch is solved again unless the groups that it lacked add less than this share of the tolerance to its gap.
 OUTSIDE_SHARE = 0.05
 # What a slot holds, if not a covariate.
@@ -94,8 +94,9 @@ class _WorkingSet:
         """Take ``held``, and fill up with the groups that pull hardest. Those that stay keep their slots."""
         held, size = np.union1d(held, self._free), len(self.groups)
         if (needed := FIXED + len(held) + self._room + expected) > size:
-            wanted = min(needed + expected, FIXED + len(pull) + 1)
-            size = max(size, memory.bucket(wanted, least=2 * self._room, steps=1 if 32 < wanted < 2048 else 2))
+            wanted = needed + expected
+            wanted = memory.bucket(wanted, least=2 * self._room, steps=1 if wanted < 2048 else 2)
+            size = max(size, min(wanted, memory.bucket(FIXED + len(pull) + 1, least=4)))
         self._make_room(0, size)
         ranking = np.argsort(np.where(np.isin(np.arange(len(pull)), held), -np.inf, -pull), kind="stable")
         chosen = ranking[: size - FIXED]
