@@ -84,13 +84,14 @@ def ramps(x: Float[Array, "covariate row"], knots: Array, means: Array) -> Float
     return either(gaps.any(), lambda: columns + gaps[:, None] * filled[:, :, None], lambda: columns)
 
 
-def _coarse(at_knots: Array) -> Array:
+def coarse(at_knots: Array) -> Array:
+    """At the knots of an outline."""
     return at_knots[..., :: (at_knots.shape[-1] - 1) // OUTLINE_RAMPS]
 
 
 def outlines(x: Float[Array, "covariate row"], scales: Scales) -> Float[Array, "covariate function row"]:
     """The leading functions and the mark of a missing value, each centred and of unit variance."""
-    return scales.leading @ ramps(x, _coarse(scales.knots), scales.means)
+    return scales.leading @ ramps(x, coarse(scales.knots), scales.means)
 
 
 def products(first: Float[Array, "pair function row"], second: Array) -> Float[Array, "pair product row"]:
@@ -145,14 +146,14 @@ def learn_scales(x: Float[Array, "covariate row"], levels: Int[np.ndarray, "cova
     codes = np.linspace(0, OUTLINE_RAMPS, count, dtype=np.float32)
     knots = xp.where(levels[:, None] > 2, codes, knots)
 
-    coarse, position = _coarse(knots), np.linspace(-1, 1, OUTLINE_RAMPS + 1, dtype=np.float32)
-    powers = (xp.broadcast_to(position**power, coarse.shape) for power in (2, 3))
-    functions = xp.stack([_coarse(line), _coarse(scores), *powers], axis=1)
+    fewer, position = coarse(knots), np.linspace(-1, 1, OUTLINE_RAMPS + 1, dtype=np.float32)
+    powers = (xp.broadcast_to(position**power, fewer.shape) for power in (2, 3))
+    functions = xp.stack([coarse(line), coarse(scores), *powers], axis=1)
     functions = xp.where(levels[:, None, None] > 2, np.eye(LEADING, OUTLINE_RAMPS + 1, dtype=np.float32), functions)
     leading = _increments(functions, LEADING)
 
-    means = ramp_means(sample, coarse, xp.ones(sample.shape[1], x.dtype))
-    columns = ramps(sample, coarse, means)
+    means = ramp_means(sample, fewer, xp.ones(sample.shape[1], x.dtype))
+    columns = ramps(sample, fewer, means)
     gram = columns @ columns.swapaxes(1, 2) / sample.shape[1]
 
     def unit(function: Array, *others: Array) -> Array:

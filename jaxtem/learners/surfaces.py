@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from ..kernels.arrays import namespace, t_quantile
 from ..kernels.averaging import Columns
 from ..kernels.contrasts import coding, combine
 from ..kernels.uncertainty import Spread
-from ..runtime import stages
+from ..runtime import lanes, memory, stages
 from ..study.covariates import Table
+from .lookup import Lookup
 from .sheets import Function, Sheet, expand
 
 # Whole numbers may be labels if they take this many values, each on this many rows on average.
@@ -19,7 +21,7 @@ LEAST_LABELS, ROWS_FOR_A_LABEL = 4, 4
 MOST_LABELLED, MOST_LABELS = 32, 2048
 # In robust standard deviations. The square of this still fits in single precision.
 FARTHEST = 1e12
-# Rows are predicted in tiles of one height, so that no row's rounding depends on its neighbours.
+# Columns are built in tiles of one height, so that no row's rounding depends on its neighbours.
 TILE = 512
 
 
@@ -108,19 +110,36 @@ class Surface:
     function: Function
     reads: np.ndarray
 
+    def _coded(self, rows: np.ndarray) -> np.ndarray:
+        if not np.array_equal(self.reads, np.arange(rows.shape[1])):
+            rows = np.vstack([rows.T, np.full(len(rows), np.nan)])[self.reads].T
+        return self.coding.apply(rows)
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        with np.errstate(all="ignore"):
+            return Lookup(self.function)
+
     def over(self, values: np.ndarray, compute: Callable[[Columns], np.ndarray]) -> np.ndarray:
         """``compute(columns)``, with rows as the first axis of ``values`` and of the result."""
 
         def tile(rows: np.ndarray) -> np.ndarray:
-            rows = np.hstack([rows, np.full((len(rows), 1), np.nan)])[:, self.reads]
             with np.errstate(all="ignore"):
-                return compute(expand(self.function.layout, self.coding.apply(rows))).T.astype(np.float64)
+                return compute(expand(self.function.layout, self._coded(rows))).T.astype(np.float64)
 
         return stages.by_row_tiles(tile, values, TILE)
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         """(row, index) values."""
-        return self.over(values, self.function.at)
+        lookup = self._lookup
+
+        def piece(run: slice) -> np.ndarray:
+            # NumPy would sum a single row's terms in another order than a batch's.
+            rows = values[run] if (count := run.stop - run.start) > 1 else values[run].repeat(2, axis=0)
+            with np.errstate(all="ignore"):
+                return lookup.at(self._coded(rows))[:, :count]
+
+        return np.hstack(lanes.run(piece, memory.cached_rows(len(values), lookup.width)), dtype=np.float64).T
 
     def alone(self, term: int, x: np.ndarray) -> np.ndarray:
         """Rows that hold ``x`` as one covariate."""
