@@ -186,6 +186,11 @@ def eigh(stack: Array) -> tuple[Array, Array]:
     return _each_matrix(lambda matrices: tuple(jnp.linalg.eigh(matrices)), stack)
 
 
+def cholesky(stack: Array) -> Array:
+    """The lower factors of positive definite matrices under ``jit``, and NaN for any other."""
+    return _each_matrix(jnp.linalg.cholesky, stack)
+
+
 def solve(stack: Array, right: Array) -> Array:
     """``inverse(stack) @ right`` for stacks of matrices with the same leading axes."""
     return np.linalg.solve(stack, right) if _on_host(stack, right) else _each_matrix(jnp.linalg.solve, stack, right)

@@ -25,6 +25,7 @@ MIN_ITERATIONS = {"accelerated": 3, "cyclic": 1}
 # A step that meets up to 4/3 of the curvature that it assumed still helps, but an endless run of them can cycle.
 SLACK, SLACK_ITERATIONS = 1.3, 12
 FINE_ITERATIONS = 30
+LANES = "lanes"
 # A design of more values than this does not stay in a CPU's cache, and a vector register holds this many lanes.
 CACHED_VALUES, REGISTER = 2**21, 16
 
@@ -126,7 +127,7 @@ def accelerated(problem: Problem, level: Float[Array, "group"], state: State) ->
         previous=Point(*(jnp.where(safe, new, old) for new, old in zip(state.point, state.previous, strict=True))),
         curvature=jnp.where(safe, jnp.maximum(RELAX * state.curvature, met), 1.2 * met).clip(min=1e-4),
         streak=jnp.where(safe, jnp.where(onward, state.streak + 1, 0), state.streak),
-        gap=jnp.where(safe, relative_gap(problem, level, ahead, descent), state.gap),
+        gap=jnp.where(safe, jnp.minimum(state.gap, relative_gap(problem, level, ahead, descent)), state.gap),
         iterations=state.iterations + 1,
     )
 
@@ -163,13 +164,17 @@ class Accuracy(NamedTuple):
 
 
 def solve(problem: Problem, level: Array, start: Point, curvature: Array, accuracy: Accuracy, solver: str) -> State:
-    """Iterate from ``start`` until the relative gap is small enough; the state's ``gap`` says whether it was."""
+    """Iterate from ``start`` until the relative gap has been small enough; the state's ``gap`` says whether it was.
+
+    Call it under a ``vmap`` named ``LANES``. Every lane goes on until the last has finished, since its products are
+    computed anyway, and a better solution starts the next lambda nearer.
+    """
     zero = jnp.zeros_like(curvature)
 
     def unfinished(state: State) -> Array:
         tol = jnp.where(state.iterations < FINE_ITERATIONS, jnp.minimum(accuracy.fine, accuracy.tol), accuracy.tol)
         is_early = state.iterations < MIN_ITERATIONS[solver]
-        return ((state.gap > tol) | is_early) & (state.iterations < accuracy.max_iterations)
+        return ((lax.psum(1 * (state.gap > tol), LANES) > 0) | is_early) & (state.iterations < accuracy.max_iterations)
 
     return lax.while_loop(
         unfinished,

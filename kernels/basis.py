@@ -37,6 +37,10 @@ def quantiles(
 ) -> tuple[Float[Array, "group knot"], Array]:
     """The order statistics nearest to ``levels``, ignoring NaN, and whether there was any NaN."""
     xp = tile.__array_namespace__()
+    if levels == RAW_LEVELS and isinstance(tile, np.ndarray):
+        ends = np.stack([tile.min(axis=1), tile.max(axis=1)], axis=1)
+        if not np.isnan(ends).any():
+            return ends, False
     ordered = xp.sort(tile, axis=1, stable=False)
     missing = xp.isnan(ordered[:, -1]).any()
     is_complete = isinstance(tile, np.ndarray) and not missing

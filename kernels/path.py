@@ -148,7 +148,7 @@ def walk(
         level = lam * lanes.factors
         guess = warm.last.beyond(warm.before, jnp.where(gone > 0, (warm.lambdas[1] - lam) / gone, 0).clip(0, 1))
         lane = partial(_solve_lane, settings=settings._replace(accuracy=accuracy), penalty=penalty, solver=solver)
-        states = jax.vmap(lambda weights, *own: lane(problem(weights), level, *own))(
+        states = jax.vmap(lambda weights, *own: lane(problem(weights), level, *own), axis_name=backfit.LANES)(
             lanes.weights, guess, warm.shifts, warm.curvature
         )
         coef, residual = states.point.coef[:, -1], lanes.target - states.point.fitted

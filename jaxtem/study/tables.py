@@ -84,6 +84,9 @@ def _with_codes_missing(covariates: Covariates) -> Covariates:
     declared = covariates.schema.gaps
     batch = max(memory.chunk_rows(32 * rows), 16)
     width = 16 * batch if count > 64 * batch else batch
+    if all(isinstance(part.data, np.ndarray) for part in covariates.parts):
+        # An array is searched in place, and NumPy is slow along short rows.
+        width = max(width, 256)
 
     def examine(first: int, last: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ends = _extremes(covariates, first, last)
