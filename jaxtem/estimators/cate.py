@@ -53,7 +53,7 @@ def _blend(nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task) 
     return Fit(replace(fit.model, guide=guide), blended.held_out, fit.tuned)
 
 
-class RobustCATE(EffectEstimator):
+class RobustCATE(EffectEstimator[Learner | None]):
     """Li et al.'s robust estimators of the conditional average treatment effect.
 
     Minimises ``mean_i w_i M(y_i - g_i - sum_a c_ia tau_a(x_i))``, where M is the loss and the method sets w, g and c.
@@ -121,7 +121,7 @@ class RobustCATE(EffectEstimator):
         fit = learner.fit(table, task) if learner else _blend(nuisances, columns, table, task)
         name = type(getattr(learner, "regressor", learner)).__name__ if learner else "averaged"
         method = f"{self.method!r} of Li et al., with the {name} learner"
-        return self._keep(nuisances, columns, table, task, fit, method=method, extra=learner)
+        return self._keep(nuisances, columns, table, task, fit, method=method, plan=learner)
 
     def _pipeline(self, shape: Shape) -> pipelines.Cate | None:
         recipe, learner = self._check_options()
@@ -130,7 +130,7 @@ class RobustCATE(EffectEstimator):
             return None
         return pipelines.Cate(recipe, self.method, is_additive)
 
-    def _fit_band(self, training: Training) -> Band:
-        if training.extra is None:
+    def _fit_band(self, training: Training[Learner | None]) -> Band:
+        if training.plan is None:
             return averaged_band(training.task, training.fit)
-        return training.extra.band(training.table, training.task, training.fit)
+        return training.plan.band(training.table, training.task, training.fit)

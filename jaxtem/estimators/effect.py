@@ -5,7 +5,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,9 @@ from ..study.survival import as_fold
 from ..task import Task
 from .reporting import Reporting
 
+Plan = TypeVar("Plan")
+Result = TypeVar("Result")
+
 # The balance of more covariates than this would take longer than the fit, so a file holds it only if it was asked for.
 MOST_BALANCE_SAVED = 4096
 
@@ -61,7 +64,7 @@ class Effect:
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class Training(Generic[Plan]):
     """The training rows. They stay in memory for work that is done on request, and are never saved."""
 
     nuisances: Nuisances
@@ -70,7 +73,8 @@ class Training:
     fit: Fit
     scores: Scores
     """For the average over all rows."""
-    extra: Any
+    plan: Plan
+    """The estimator's own options, as they were at ``fit``."""
     fingerprint: int | None = None
 
     @property
@@ -101,7 +105,7 @@ class Shape(NamedTuple):
         return self.rows <= ALL_ROWS and is_whole(self.rows, self.covariates)
 
 
-class EffectEstimator(RegressorMixin, Reporting, ABC):
+class EffectEstimator(RegressorMixin, Reporting, Generic[Plan], ABC):
     __metadata_request__score = dict.fromkeys(KEYWORDS, True)
 
     loss: str
@@ -122,23 +126,20 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
             return self._fit_study(study, (replace(recipe, known=known), options))
 
     def _keep(
-        self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, fit: Fit, *, method: str, extra: Any
+        self, nuisances: Nuisances, columns: np.ndarray, table: Table, task: Task, fit: Fit, *, method: str, plan: Plan
     ) -> Self:
         """Store a finished fit. Nothing before this point has touched the estimator."""
         study, scores = nuisances.study, nuisances.scores()
         means, facts = averages.Means.by_population(scores, study)[0], describe(nuisances, method, task.loss)
-        training = Training(nuisances, table, task, fit, scores, extra, study.covariates.fingerprint())
+        training = Training(nuisances, table, task, fit, scores, plan, study.covariates.fingerprint())
         frame = Frame(study.covariates.schema, study.arms, columns, self.maximize)
         return self._adopt(frame, Effect(fit.model, nuisances.scale, means, facts, study.outcome.span), training)
 
-    def _later(self, name: str, compute: Callable[[Training], Any]) -> Any:
-        self._check_fitted()
-        if name not in self._deferred:
-            with lanes.working(self.progress):
-                self._deferred[name] = compute(self._rows(f"This result ({name})"))
-        return self._deferred[name]
+    def _from_rows(self, what: str, compute: Callable[[Training[Plan]], Result]) -> Result:
+        with lanes.working(self.progress):
+            return compute(self._rows(what))
 
-    def _rows(self, what: str) -> Training:
+    def _rows(self, what: str) -> Training[Plan]:
         self._check_fitted()
         if self._training is None:
             raise NoTrainingRows(f"{what} needs the training rows, which a saved model does not hold. Fit it again.")
@@ -162,19 +163,26 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
             found = rows.nuisances.scores(isolated=False) if target == "without" else rows.scores_for(target)
             return averages.Means.by_population(found, rows.study)
 
-        return [self._result.averages] if target == "all" else self._later(f"averages for target={target!r}", compute)
+        known = self._found.averages
+        if target != "all" and target not in known:
+            known[target] = self._from_rows(f"average_effects(target={target!r})", compute)
+        return [self._result.averages] if target == "all" else known[target]
 
     @abstractmethod
-    def _fit_band(self, training: Training) -> Band: ...
+    def _fit_band(self, training: Training[Plan]) -> Band: ...
 
     def _band(self) -> Band:
-        return self._later("band", self._fit_band)
+        if (found := self._found).band is None:
+            found.band = self._from_rows("An interval", self._fit_band)
+        return found.band
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._later(
-            "importances",
-            lambda rows: importance.importances(self._result.model, rows.table.values, rows.study.weights),
-        )
+        def compute(rows: Training) -> tuple[np.ndarray, np.ndarray]:
+            return importance.importances(self._result.model, rows.table.values, rows.study.weights)
+
+        if (found := self._found).importances is None:
+            found.importances = self._from_rows("importances_", compute)
+        return found.importances
 
     def _direction(self, arm: Any, versus: Any) -> np.ndarray:
         """What turns the model's predictions into the effect of ``arm`` against ``versus``, in the user's units."""
@@ -196,7 +204,9 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
             rows.unchanged()
             return fit_baseline(rows.nuisances, self._unfitted()._recipe())
 
-        return self._later("outcome model", fit)
+        if (found := self._found).baseline is None:
+            found.baseline = self._from_rows("predict_outcome", fit)
+        return found.baseline
 
     def predict_outcome(self, X: Any, arm: Any) -> np.ndarray:
         """Each row's expected outcome under ``arm``: for a binary outcome, its risk.
@@ -266,8 +276,11 @@ class EffectEstimator(RegressorMixin, Reporting, ABC):
         further row for them, and ``adjust`` is included. For ``"treated"``, each arm is compared with the reference.
         """
         options.one_of("target", target, TARGETS)
-        name = f"balance for target={target!r}"
-        return self._later(name, lambda rows: balance.table(rows.unchanged(), rows.scores_for(target).weights)).copy()
+        if target not in (known := self._found.balance):
+            known[target] = self._from_rows(
+                "balance", lambda rows: balance.table(rows.unchanged(), rows.scores_for(target).weights)
+            )
+        return known[target].copy()
 
     def score(
         self,

@@ -15,6 +15,7 @@ from ..study import options
 from ..study.costs import read_budget, read_cost
 from ..study.new_rows import Frame, read_rows
 from ..study.reading import KEYWORDS, Study, read_study
+from .findings import Findings
 from .routing import StudyRequest
 
 
@@ -61,8 +62,8 @@ class FittedEstimator(BaseEstimator, ABC):
             study = read_study(X, y, treatment, adjust, strata, propensity, sample_weight, groups, self.reference)
             return self._fit_study(study, checked)
 
-    def _adopt(self, frame: Frame, result: Any, training: Any = None, deferred: dict | None = None) -> Self:
-        self._frame, self._result, self._training, self._deferred = frame, result, training, deferred or {}
+    def _adopt(self, frame: Frame, result: Any, training: Any = None, findings: Findings | None = None) -> Self:
+        self._frame, self._result, self._training, self._findings = frame, result, training, findings or Findings()
         self._fitted_params = self.get_params(deep=False)
         self.n_features_in_ = len(frame.schema.labels)
         for stale in ("feature_names_in_", "_held_out"):
@@ -74,6 +75,11 @@ class FittedEstimator(BaseEstimator, ABC):
     def _check_fitted(self) -> None:
         if not hasattr(self, "_frame"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    @property
+    def _found(self) -> Findings:
+        self._check_fitted()
+        return self._findings
 
     def get_metadata_routing(self) -> StudyRequest:
         """What scikit-learn's searches pass on: every keyword of the study, split with the rows."""
@@ -134,5 +140,5 @@ class FittedEstimator(BaseEstimator, ABC):
         self._check_fitted()
         document.refuse_foreign(self._fitted_params)
         self._finish()
-        parts = {"frame": self._frame, "result": self._result, "deferred": self._deferred}
+        parts = {"frame": self._frame, "result": self._result, "findings": self._findings}
         archive.write(path, type(self), self._fitted_params, parts)

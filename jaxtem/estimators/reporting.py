@@ -1,7 +1,7 @@
 """The reports that follow from a fitted effect and its training rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -30,10 +30,6 @@ class Reporting(FittedEstimator):
     @abstractmethod
     def _scored(self, what: str) -> Scored:
         """The training rows with their nuisances. ``what`` names the caller, for the error if there are none."""
-
-    @abstractmethod
-    def _later(self, name: str, compute: Callable[[Any], Any]) -> Any:
-        """A result that is computed from the training rows on first use, and then kept."""
 
     def _versus(self, versus: Any) -> int:
         return self._frame.arms.baseline if versus is None else self._frame.arms.code(versus, "versus")
@@ -112,8 +108,10 @@ class Reporting(FittedEstimator):
         return sensitivity_table(self._moments(against), arms, against, level, without)
 
     def _moments(self, versus: int) -> dict[int, Means]:
-        name = f"sensitivity against arm {versus}"
-        return self._later(name, lambda _: moments_against(self._scored("sensitivity"), versus))
+        if versus not in (known := self._found.sensitivity):
+            with lanes.working():
+                known[versus] = moments_against(self._scored("sensitivity"), versus)
+        return known[versus]
 
     @cached_property
     def _held_out(self) -> np.ndarray:

@@ -61,7 +61,7 @@ def _refit(columns: np.ndarray, table: Table, task: Task, plan: _Plan) -> Fit:
     return averaged_fit(coding, sheet, fit)
 
 
-class ModifierSelector(EffectEstimator):
+class ModifierSelector(EffectEstimator[_Plan]):
     """Park et al.'s sparse additive model for treatment-effect modifiers.
 
     The effect is a sum of curves, one for each selected covariate. The penalised form minimises
@@ -153,8 +153,8 @@ class ModifierSelector(EffectEstimator):
         columns = (found := selection.select(candidates, task, plan.keep, plan.alpha)).columns
         table = nuisances.study.covariates.table(columns)
         method = f"calibrated selection at alpha = {plan.alpha:g}, then an additive refit"
-        self._keep(nuisances, columns, table, task, _refit(columns, table, task, plan), method=method, extra=plan)
-        self._deferred |= {"keep": plan.keep} | ({"selection": found} if found.is_settled(plan.alpha) else {})
+        self._keep(nuisances, columns, table, task, _refit(columns, table, task, plan), method=method, plan=plan)
+        self._found.keep, self._found.selection = plan.keep, found if found.is_settled(plan.alpha) else None
         return self
 
     def _fit_penalised(self, nuisances: Nuisances, candidates: Candidates, plan: _Plan) -> Self:
@@ -167,8 +167,8 @@ class ModifierSelector(EffectEstimator):
         curves = penalised.curves(choice, columns, table, task, plan.df)
         method = f"group {self.penalty} at the cross-validated lambda, which does not control false modifiers"
         plan = replace(plan, level=record.table["lambda"][record.chosen].item())
-        self._keep(nuisances, columns, table, task, Fit(curves, np.zeros(0)), method=method, extra=plan)
-        self._deferred |= {"path": record, "keep": plan.keep}
+        self._keep(nuisances, columns, table, task, Fit(curves, np.zeros(0)), method=method, plan=plan)
+        self._found.keep, self._found.path = plan.keep, record
         return self
 
     def _pipeline(self, shape: Shape) -> pipelines.Pipeline | None:
@@ -185,9 +185,9 @@ class ModifierSelector(EffectEstimator):
             return None
         return pipelines.CrossValidated(recipe, plan.df, plan.path, keep, self.selection == "cv1se", plan.early_stop)
 
-    def _fit_band(self, training: Training) -> AveragedBand:
+    def _fit_band(self, training: Training[_Plan]) -> AveragedBand:
         """The refit's intervals, widened by the variation that the strongest covariate left out may hold."""
-        task, plan, columns, study = training.task, training.extra, self._frame.columns, training.unchanged()
+        task, plan, columns, study = training.task, training.plan, self._frame.columns, training.unchanged()
         # A penalised fit is biased on purpose, so its intervals come from a refit of the same covariates.
         fit = training.fit if plan.level is None else _refit(columns, training.table, task, plan)
         band, left = averaged_band(task, fit), task.after(fit.held_out)
@@ -201,8 +201,8 @@ class ModifierSelector(EffectEstimator):
         return band.allowing(stages.run(effect.omitted_variation, sheet, left, df=plan.df))
 
     def _path(self) -> penalised.PathRecord:
-        def trace(training: Training) -> penalised.PathRecord:
-            plan, selected = training.extra, len(self._frame.columns)
+        def trace(training: Training[_Plan]) -> penalised.PathRecord:
+            plan, selected = training.plan, len(self._frame.columns)
             until = 2 * selected + 10 if plan.early_stop else np.inf
             return penalised.trace(
                 plan.candidates(training.unchanged()),
@@ -213,7 +213,9 @@ class ModifierSelector(EffectEstimator):
                 until=until,
             )
 
-        return self._later("path", trace)
+        if (found := self._found).path is None:
+            found.path = self._from_rows("path_", trace)
+        return found.path
 
     @property
     def selected_(self) -> list:
@@ -226,17 +228,19 @@ class ModifierSelector(EffectEstimator):
         """The wild-bootstrap test that no covariate modifies the effect, beyond those in ``keep``."""
         self._check_fitted()
         # A model of format 1 holds the p-value alone.
-        return self._deferred.get("p_value") or self._selection().p_value
+        return self._found.p_value or self._selection().p_value
 
     def _selection(self) -> selection.Selection:
-        def test(training: Training) -> selection.Selection:
-            plan = training.extra
+        def test(training: Training[_Plan]) -> selection.Selection:
+            plan = training.plan
             return selection.first_test(plan.tested(training.unchanged()), training.task, plan.keep, plan.alpha)
 
-        return self._later("selection", test)
+        if (found := self._found).selection is None:
+            found.selection = self._from_rows("The test of heterogeneity", test)
+        return found.selection
 
-    def _own_p_values(self, training: Training) -> dict[int, float]:
-        plan, runner_up = training.extra, self._selection().runner_up
+    def _own_p_values(self, training: Training[_Plan]) -> dict[int, float]:
+        plan, runner_up = training.plan, self._selection().runner_up
         tested = [*plan.keep] if runner_up is None else [*plan.keep, runner_up]
         return p_values_given_the_rest(plan.tested(training.unchanged()), training.task, tested, self._frame.columns)
 
@@ -269,7 +273,7 @@ class ModifierSelector(EffectEstimator):
         """How often each covariate is selected on a random half of the rows, largest first."""
         options.whole("n_resamples", n_resamples, 1)
         training = self._rows("stability")
-        study, task, plan = training.unchanged(), training.task, training.extra
+        study, task, plan = training.unchanged(), training.task, training.plan
         rng, units = task.rng("stability"), task.design.units and task.design.units.code
         splits = [deal(study.arm, units, 2, rng) for _ in range(0, n_resamples, 2)]
         halves = np.array([split == side for split in splits for side in (0, 1)][:n_resamples])
@@ -287,16 +291,19 @@ class ModifierSelector(EffectEstimator):
         return shares.sort_values(ascending=False, kind="stable")
 
     def _modifier_notes(self) -> tuple[list[str], dict[int, str]]:
-        schema, columns, kept = self._frame.schema, self._frame.columns, self._deferred["keep"]
-        close = self._later(
-            "correlates", lambda rows: close_correlates(rows.unchanged(), columns, rows.table, self._result.model)
-        )
-        remarks = {c: f"hard to tell from {some(map(schema.label, others))}" for c, others in close.items() if others}
+        schema, columns, found = self._frame.schema, self._frame.columns, self._found
+        if found.correlates is None:
+            found.correlates = self._from_rows(
+                "summary", lambda rows: close_correlates(rows.unchanged(), columns, rows.table, self._result.model)
+            )
+        close = found.correlates.items()
+        remarks = {c: f"hard to tell from {some(map(schema.label, others))}" for c, others in close if others}
+        if found.own_p_values is None and self._training is not None:
+            found.own_p_values = self._from_rows("summary", self._own_p_values)
         # A model of format 1 has the test's p-value and no more.
-        bare = self._training is None and "own p-values" not in self._deferred
-        found = selection.Selection(columns, self.heterogeneity_pvalue_, False, None) if bare else self._selection()
-        own = {} if bare else self._later("own p-values", self._own_p_values)
-        lines, kept_remarks = heterogeneity_notes(schema, found, columns, kept, own)
+        is_bare = found.own_p_values is None
+        test = selection.Selection(columns, self.heterogeneity_pvalue_, False, None) if is_bare else self._selection()
+        lines, kept_remarks = heterogeneity_notes(schema, test, columns, found.keep, found.own_p_values or {})
         return lines, remarks | kept_remarks
 
     def _finish(self) -> None:

@@ -51,11 +51,13 @@ def _format_1_fields(fields: dict) -> dict:
 
 
 def _from_format_1(document: dict) -> dict:
-    frame, result, _, deferred = document["state"]["tuple"]
+    frame, result, _, later = document["state"]["tuple"]
+    # Format 1 numbered its records from zero, and kept these results in a plain dictionary.
+    findings = {"record": "findings", "id": -1, "fields": dict(later["dict"])}
     return {
         "estimator": _FORMAT_1_NAMES[document["estimator"]],
         "options": _format_1_fields(dict(document["params"]["dict"])),
-        "parts": _format_1_fields({"frame": frame, "result": result, "deferred": deferred}),
+        "parts": _format_1_fields({"frame": frame, "result": result, "findings": findings}),
     }
 
 

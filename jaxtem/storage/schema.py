@@ -56,6 +56,7 @@ RECORDS = (
     Record("gaps", "study.gaps:Gaps", "limits[2, Covariate] coded[Covariate]"),
     Record("arms", "study.arms:Arms", "labels[Arm]"),
     Record("effect", "estimators.effect:Effect"),
+    Record("findings", "estimators.findings:Findings"),
     Record("means", "reports.averages:Means", "estimate[mean] covariance[mean, mean]"),
     Record("facts", "reports.summary:Facts", "counts[Arm] overlap[Arm, 2]"),
     Record("path", "recipes.penalised:PathRecord", "traced[traced] norms[lambda, traced]"),
