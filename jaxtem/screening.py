@@ -34,8 +34,8 @@ def screen(
 ) -> pd.DataFrame:
     """Test whether the effect varies with each covariate, linearly or not.
 
-    With u the treatment contrasts times the residual and B a covariate's rank splines, the statistic is the smaller
-    of ``(n - 1) R^2`` from regressing u on B and its sandwich form. It is referred to chi-square.
+    This is the score test of a covariate's rank splines times the treatment contrasts, within strata and clusters.
+    The statistic is the smaller of its model-based and its sandwich form, each carried from F to chi-square.
 
     ``keep`` names modifiers whose effect is removed first, such as ancestry components; they are not tested.
     Returns ``statistic``, ``p_value``, Benjamini and Hochberg's ``q_value`` and ``selected``, in the order of X.
