@@ -26,9 +26,3 @@ def group_sums(values: np.ndarray, groups: np.ndarray | None, size: int | None =
         return values
     shape = (size or groups.max() + 1, len(groups))
     return sparse.csc_array((np.ones(len(groups), values.dtype), groups, np.arange(len(groups) + 1)), shape) @ values
-
-
-def group_means(values: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """For each row, the weighted mean of ``values`` (row, column) in its group. With none, the overall mean."""
-    groups = np.zeros(len(weights), int) if groups is None else groups
-    return (group_sums(values * weights[:, None], groups) / np.bincount(groups, weights)[:, None])[groups]

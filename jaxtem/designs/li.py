@@ -12,7 +12,10 @@ from .base import Design, unit_noise
 # Cached, so that asking for a design again reuses its compiled code.
 @functools.cache
 def outliers(n: int, p: int = 10, share: float = 0.15, noise: str = "normal", additive: bool = True) -> Design:
-    """Li's Simulation S, or Simulation 1 with ``additive=False``: confounded, and a ``share`` of errors are wild."""
+    """Li's Simulation S, or Simulation 1 with ``additive=False``: confounded, and a ``share`` of errors are wild.
+
+    The wild errors have variance 100, and their ``noise`` is ``"normal"`` or ``"laplace"``.
+    """
     options.whole("p", p, 5)
     options.between("share", share, 0, 1, "[]")
     options.one_of("noise", noise, ("normal", "laplace"))

@@ -81,7 +81,10 @@ _RULE_SHAPES = {
 
 @functools.cache
 def treatment_rule(n: int, p: int, shape: str = "linear", delta: float = 1, xi: float = 0) -> Design:
-    """Park's S.10. The ``"moderate"`` and ``"high"`` shapes are ours, since the supplement does not print them."""
+    """Park's S.10: two modifiers, whose interaction has the size ``xi``. ``delta`` scales the main effect.
+
+    ``shape`` is ``"linear"``, ``"moderate"`` or ``"high"``. The last two are ours: the supplement does not print them.
+    """
     options.one_of("shape", shape, _RULE_SHAPES)
     options.whole("p", p, 5)
     return _on_normal(n, p, delta, lambda X: _RULE_SHAPES[shape](X[:, 0], X[:, 1], xi), (0, 1))

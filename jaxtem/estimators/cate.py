@@ -65,7 +65,6 @@ class RobustCATE(EffectEstimator[Learner | None]):
     learner : ``"auto"`` averages over curves and pairs, and blends that with the outcome model's own effect. Or
         ``"additive"``, ``"boosting"``, ``"forest"``, ``"network"``, an instance from ``jaxtem.learners``, or any
         scikit-learn regressor that takes ``sample_weight``.
-    assignment, main_effect, loss, reference, maximize, cv, random_state, progress : see docs/api.md.
     """
 
     def __init__(

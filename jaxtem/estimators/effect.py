@@ -310,7 +310,7 @@ class EffectEstimator(RegressorMixin, Reporting, Generic[Plan], ABC):
 
     @property
     def loss_(self) -> str:
-        """The loss that was used."""
+        """The loss that was used: ``"squared"``, ``"huber"`` or ``"lad"``. Under ``loss="auto"`` the data chose it."""
         self._check_fitted()
         return self._result.facts.loss
 

@@ -136,7 +136,10 @@ class FittedEstimator(BaseEstimator, ABC):
         """Do all the work that waits for a request, since a saved model has no rows to do it from."""
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write the model to a file that ``jaxtem.load`` reads."""
+        """Write the model to a file that ``jaxtem.load`` reads.
+
+        The file holds the fit and its reports, and no pickle. Reports that need the training rows are left out.
+        """
         self._check_fitted()
         document.refuse_foreign(self._fitted_params)
         self._finish()

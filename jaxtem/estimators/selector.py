@@ -76,7 +76,6 @@ class ModifierSelector(EffectEstimator[_Plan]):
     df : the splines for each covariate; 1 is linear.
     penalty, lambdas, lambda_min_ratio, early_stop, solver, tol : the penalised path. ``lambdas`` is a count or the
         values; ``tol`` bounds the relative duality gap.
-    assignment, main_effect, loss, reference, maximize, cv, random_state, progress : see docs/api.md.
     """
 
     def __init__(

@@ -42,10 +42,12 @@ class Learner(BaseEstimator, ABC):
         """Refuse invalid options."""
 
     @abstractmethod
-    def fit(self, table: Table, task: Task) -> Fit: ...
+    def fit(self, table: Table, task: Task) -> Fit:
+        """Minimise a method's objective. ``RobustCATE(learner=...)`` calls this, so pass the learner there."""
 
     @abstractmethod
-    def band(self, table: Table, task: Task, fit: Fit) -> Band: ...
+    def band(self, table: Table, task: Task, fit: Fit) -> Band:
+        """A fit's pointwise intervals, which ``RobustCATE.predict_interval`` asks for."""
 
     def _check_whole(self, optional: tuple[str, ...] = (), **least: int) -> None:
         for name, limit in least.items():

@@ -90,7 +90,10 @@ def curve(
 
 
 def curves(model: ModifierSelector, *, ax: Any = None, **settings: Any) -> np.ndarray:
-    """A panel for each selected modifier, the most important first. ``ax`` is one axes for each."""
+    """A panel for each selected modifier, the most important first.
+
+    ``ax`` is one axes for each, and ``settings`` go to ``curve``.
+    """
     selected = [label for label in model.importances_.index[: len(model.selected_)] if label in model.selected_]
     selected += [label for label in model.selected_ if label not in selected]
     if own_figure := ax is None:

@@ -70,6 +70,7 @@ class Columns:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The rows, and the columns with those of ``extra``."""
         return self.array.shape[0], self.array.shape[1] + (0 if self.extra is None else self.extra.shape[1])
 
     def __len__(self) -> int:

@@ -34,6 +34,17 @@ ARGUMENTS = {
     "cv": "the number of folds for cross-fitting. Fewer are used if an arm is small.",
     "random_state": "the seed of the folds and of every other random draw, or None for a fresh one.",
     "progress": 'whether to show a progress bar. ``"auto"`` shows one for long work in a terminal.',
+    "target": 'the population: ``"all"`` rows, the ``"treated"``, or ``"overlap"``, as in ``average_effects``.',
+    "fdr": "the false discovery rate at which covariates are marked as selected.",
+    "df": "the number of splines for each covariate; 1 is linear.",
+    "n_resamples": "the number of random halves.",
+    "n_test": "the number of fresh rows on which each fit's errors are measured.",
+    "path": "the file's name. An older file is replaced only once the new one is whole.",
+    "model": "a fitted estimator.",
+    "top": "how many covariates to show.",
+    "shrunk": "whether to mark the shrunken estimates.",
+    "modifiers": "the true modifiers' columns, if selection is to be judged.",
+    "measure": '``"rmst"`` for the mean event-free time, or ``"survival"`` for the chance of being event-free.',
     "n": "the number of rows.",
     "p": "the number of covariates.",
     "evaluation": "what ``evaluate`` returned.",
@@ -43,7 +54,7 @@ ARGUMENTS = {
 }
 
 
-def with_methods(things: Iterable) -> Iterator[Any]:
+def _with_methods(things: Iterable) -> Iterator[Any]:
     """Public functions and classes, and the public methods that jaxtem gives those classes."""
     for thing in filter(callable, things):
         yield thing
@@ -62,7 +73,7 @@ def unexplained(thing: Any) -> list[str]:
 
 def explain(things: Iterable) -> None:
     """Add to each docstring the shared arguments that it leaves unexplained."""
-    for thing in with_methods(things):
+    for thing in _with_methods(things):
         entries = [f"{name} : {ARGUMENTS[name]}" for name in unexplained(thing) if name in ARGUMENTS]
         if entries and (text := inspect.getdoc(thing)):
             title = "Other Parameters" if "\nParameters\n" in text else "Parameters"

@@ -60,6 +60,7 @@ class Survival:
 
     @property
     def shape(self) -> tuple[int]:
+        """That of a vector with one outcome for each row."""
         return (len(self.time),)
 
     def __len__(self) -> int:

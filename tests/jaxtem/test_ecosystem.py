@@ -1,4 +1,7 @@
+import importlib
+import inspect
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -63,6 +66,16 @@ def test_a_search_without_routing_raises_instead_of_returning_its_first_candidat
 def test_partial_dependence_recovers_a_slope(estimator):
     dependence = partial_dependence(estimator().fit(X, Y, treatment=ARM), X, ["a"], grid_resolution=10)
     assert np.polyfit(dependence["grid_values"][0], dependence["average"][0], 1)[0] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("module", ["jaxtem", "jaxtem.plots", "jaxtem.designs", "jaxtem.learners"])
+def test_help_describes_every_public_name_and_its_arguments(module):
+    module = importlib.import_module(module)
+    for name in module.__all__:
+        text = inspect.getdoc(thing := getattr(module, name))
+        assert len(text) > 30 and "docs/" not in text, name
+        arguments = inspect.signature(thing).parameters if callable(thing) else ()
+        assert [each for each in arguments if each[0] != "_" and not re.search(rf"\b{each}\b", text)] == [], name
 
 
 def test_importing_starts_no_backend_and_changes_no_setting(python):
