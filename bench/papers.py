@@ -21,6 +21,7 @@ STUDIES = {
     "S.5.2": (park.s5_2, ["regret"], 100),
     "S.5.3": (park.s5_3, ["regret"], 100),
     "S.5.4": (park.s5_4, ["regret"], 100),
+    "S.5.4-bases": (park.s5_4_bases, ["regret"], 100),
     "S.6": (park.s6, ["seconds"], 200),
     "B.1": (li.b1, ["mse", "mae"], 100),
     "B.2": (li.b2, ["mse", "mae"], 100),

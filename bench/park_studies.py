@@ -3,8 +3,10 @@
 from functools import partial
 from itertools import product
 
+import numpy as np
 import pandas as pd
 from measuring import seconds, simulate
+from scipy.special import ndtr
 from sklearn.base import clone
 
 from jaxtem import ModifierSelector, OutcomeWeightedRule, designs
@@ -19,12 +21,12 @@ RULES = SELECTORS | {
     name: OutcomeWeightedRule(features, selector=SELECTORS["additive"], main_effect=None, assignment="randomized")
     for name, features in {"OWL": "all", "OWL (FT)": "transformed", "OWL (FS)": "selected"}.items()
 }
-FOUND = {f"X{j + 1}": lambda model, *_, j=j: float(j in model.selected_) for j in range(3)}
 
 
 def s3(replicates, sizes=(100, 200, 500, 1000), models=SELECTORS):
     grid = {f"p={p} n={n}": designs.three_modifiers(n, p) for p in (50, 200) for n in sizes}
-    return simulate(grid, models, replicates=replicates, metrics=FOUND)
+    rows = simulate(grid, models, replicates=replicates)
+    return rows.assign(**{f"X{j + 1}": [float(j in each) for each in rows["selected"]] for j in range(3)})
 
 
 def s3_large(replicates):
@@ -37,8 +39,9 @@ def s3_large(replicates):
 
 def s4(replicates):
     grid = {f"p={p} n={n}": designs.no_modifiers(n, p) for p in (10, 20, 50, 200) for n in (100, 500, 1000)}
-    share = {"false positive rate": lambda model, *_: len(model.selected_) / model.n_features_in_}
-    return simulate(grid, SELECTORS, replicates=replicates, metrics=share)
+    rows = simulate(grid, SELECTORS, replicates=replicates)
+    covariates = rows["design"].str.extract(r"p=(\d+)")[0].astype(int)
+    return rows.assign(**{"false positive rate": rows["false_positives"] / covariates})
 
 
 def _rules(replicates, shapes, p, sizes, deltas=(1, 2)):
@@ -66,6 +69,26 @@ def s5_4(replicates):
     return simulate(
         {f"weak n={n}": designs.weak_modifiers(n, 50) for n in (250, 500, 1000)}, RULES, replicates=replicates
     )
+
+
+def _on_ranks(design):
+    """The design with each covariate replaced by its rank in the population."""
+    scale = np.pi / 2
+
+    def draw(rng, n):
+        X, y, treatment, effect = design.sample(int(rng.integers(2**31)), n)
+        return ndtr(X / scale), y, treatment, effect
+
+    return designs.Sampler(design.n, draw, modifiers=design.modifiers)
+
+
+def s5_4_bases(replicates):
+    """The supplement does not give its basis, and that decides whether the additive model beats the linear one."""
+    wider = {f"df={df}": ModifierSelector(**PAPER, df=df) for df in (1, 3, 5)}
+    grid = {f"weak n={n}": designs.weak_modifiers(n, 50) for n in (250, 500, 1000)}
+    ranked = {name: _on_ranks(design) for name, design in grid.items()}
+    cubic = {"df=3 on ranks": SELECTORS["additive"]}
+    return pd.concat([simulate(grid, wider, replicates=replicates), simulate(ranked, cubic, replicates=replicates)])
 
 
 def s6(replicates):
