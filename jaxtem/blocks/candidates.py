@@ -154,9 +154,12 @@ class Candidates:
         """The unit values or codes of some covariates, padded with zeros to (count, rows)."""
         units, order = memory.aligned((count, rows)), np.argsort(columns)
 
+        def convert(tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+            return tile.columns, tile.units(self.covariates, self._levels)[0]
+
         def own(start: int, stop: int) -> list[tuple[np.ndarray, np.ndarray]]:
             tiles = self._subset(np.sort(columns[(columns >= start) & (columns < stop)]), 1)
-            return lanes.run(lambda tile: (tile.columns, tile.units(self.covariates, self._levels)[0]), tiles)
+            return lanes.run(convert, tiles, width=1 if self._small else lanes.cores())
 
         for share in hosts.share(own, self.count, self._hosts):
             for found, values in share:
