@@ -1,8 +1,8 @@
 """Time every public call: ``python bench/sweep.py [--data FOLDER] [--only REGEX] [--inputs NAME ...] [--scaling]``.
 
 Each model starts in a fresh process, with a frame. A call is timed once as it comes, with the peak memory so far, and
-once warm. ``--scaling`` instead grows the rows, columns, levels and arms tenfold, and counts compilations.
-With an older release on ``PYTHONPATH``, the calls that it lacks are left out.
+once warm. ``--scaling`` instead grows the rows, columns, levels and arms tenfold, and counts compilations. ``--frames``
+compares the types of a wide frame's columns. Calls that an older release on ``PYTHONPATH`` lacks are left out.
 """
 
 import argparse
@@ -148,6 +148,19 @@ def grown(estimator: str, direction: str) -> dict:
     return row | {"times slower": row["large s"] / row["small s"]}
 
 
+def wide_frames(rows: int = 1000, columns: int = 2000) -> dict:
+    """The selector's time on the same genotypes in each type of column."""
+    import polars as pl
+
+    _, y, keywords = synthetic(rows, 3)
+    counts = pd.DataFrame(np.random.default_rng(0).integers(3, size=(rows, columns))).add_prefix("x")
+    text = pd.DataFrame(np.array(["AA", "AG", "GG"])[counts], columns=counts.columns)
+    forms = {"floats": counts.astype(float), "nullable": counts.astype("Int8"), "text": text}
+    forms |= {"objects": text.astype(object), "categories": text.astype("category"), "Polars": pl.from_pandas(text)}
+    times = {name: warm(fitting(ModifierSelector())(X, y, keywords), budget=1) for name, X in forms.items()}
+    return {name: {"warm s": time, "times floats": time / times["floats"]} for name, time in times.items()}
+
+
 def many_sizes(estimator: str) -> dict:
     X, y, keywords = synthetic(1100, 7)
     events, row = [], {}
@@ -172,8 +185,11 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="")
     parser.add_argument("--inputs", nargs="*", choices=[*SIZES, *REAL])
     parser.add_argument("--scaling", action="store_true")
+    parser.add_argument("--frames", action="store_true")
     arguments, both = parser.parse_args(), ("ModifierSelector", "RobustCATE")
-    if arguments.scaling:
+    if arguments.frames:
+        show("Wide frames", wide_frames())
+    elif arguments.scaling:
         chosen = [(each, way) for each in both for way in GROWTH if re.search(arguments.only, f"{each} {way}")]
         show("Growth", {each: fresh(grown, *each) for each in chosen})
         if not arguments.only:

@@ -24,16 +24,16 @@ _TEMPORAL_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "tim
 _category = functools.lru_cache(maxsize=256)(pd.CategoricalDtype)
 
 
-def _values(column: nw.Series) -> np.ndarray | pd.Series | pd.Categorical:
+def _values(column: nw.Series, index: pd.Index) -> np.ndarray | pd.Series | pd.Categorical:
     if (dtype := column.dtype).is_numeric():
         return column.to_numpy()
     values = np.fromiter(column.to_list(), object, len(column))
     if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
-        return pd.Series(values, dtype=object, copy=False)
+        return pd.Series(values, index, dtype=object, copy=False)
     codes, seen = pd.factorize(values)
     if isinstance(dtype, nw.String):
         # Equal cells then share one string, which takes an eighth of the memory.
-        return pd.Series(np.array([*seen, None], object)[codes], dtype=object, copy=False)
+        return pd.Series(np.array([*seen, None], object)[codes], index, dtype=object, copy=False)
     levels = tuple(dtype.categories if isinstance(dtype, nw.Enum) else sorted(seen))
     positions = {level: at for at, level in enumerate(levels)}
     codes = np.array([*map(positions.get, seen), -1])[codes]
@@ -48,12 +48,14 @@ def to_pandas(data: Any) -> Any:
     if isinstance(native, nw.LazyFrame):
         native = native.collect()
     if isinstance(native, nw.Series):
-        return pd.Series(_values(native), name=native.name)
+        return pd.Series(_values(native, pd.RangeIndex(len(native))), name=native.name)
     if not isinstance(native, nw.DataFrame):
         return data
     # Columns are fetched one by one, since Polars would read a name such as "^u$" as a pattern.
-    columns = {column.name: _values(column) for column in native.iter_columns()}
-    return pd.DataFrame(columns, copy=False)
+    # They share one index, so that pandas aligns nothing.
+    index = pd.RangeIndex(len(native))
+    columns = {column.name: _values(column, index) for column in native.iter_columns()}
+    return pd.DataFrame(columns, index, copy=False)
 
 
 def is_number_dtype(dtype: Any) -> bool:
@@ -88,18 +90,22 @@ def as_text(column: pd.Series) -> pd.Series:
     return column.astype(object).map(plain)
 
 
+def as_level(value: Any) -> Any:
+    """Text is stripped, and missing or blank is ``None``."""
+    value = str(value) if isinstance(value, pd.Interval) else plain(value)
+    return tidy(value) if isinstance(value, str) else None if pd.isna(value) else value
+
+
 def factorise(column: pd.Series, where: str) -> tuple[np.ndarray, list]:
-    """Codes and levels in order of first appearance. Text is stripped; missing or blank is the level ``None``."""
+    """Codes and levels in order of first appearance."""
     try:
         codes, values = column.array.factorize(use_na_sentinel=False)
     except (TypeError, NotImplementedError):
         kind = type(column.dropna().iloc[0]).__name__
         raise TypeError(f"{where} holds {kind} values. Convert it to numbers or text, or drop it.") from None
-    values = [plain(value) for value in values.tolist()]
-    cleaned = [tidy(v) if isinstance(v, str) else None if pd.isna(v) else v for v in values]
+    cleaned = list(map(as_level, values.tolist()))
     positions = {level: index for index, level in enumerate(dict.fromkeys(cleaned))}
-    levels = [str(level) if isinstance(level, pd.Interval) else level for level in positions]
-    return np.array([positions[level] for level in cleaned], np.int32)[codes], levels
+    return np.array([positions[level] for level in cleaned], np.int32)[codes], list(positions)
 
 
 def _refuse_other_kinds(levels: list, declared: bool, where: str) -> None:

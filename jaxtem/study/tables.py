@@ -144,8 +144,7 @@ def read_covariates(X: Any, argument: str = "X") -> Covariates:
             where = f"Column {schema.label(column)!r} of {argument}"
             covariates.decoded[column], schema.levels[column] = frames.read_factor(series, where)
             if isinstance(series.dtype, pd.CategoricalDtype):
-                as_read = frames.factorise(pd.Series(series.cat.categories, dtype=series.dtype), where)
-                schema.declared[column] = [as_read[1][code] for code in as_read[0]]
+                schema.declared[column] = list(map(frames.as_level, series.dtype.categories.tolist()))
             else:
                 undeclared.append(column)
     _warn_of_spellings(schema, undeclared, argument)
