@@ -68,7 +68,7 @@ NAMED = {
     "thousands": (saved("income", "{:,}".format), "'income' of X holds numbers as text.*thousands="),
     "units": (saved("weight", "{} kg".format), "'weight' of X holds numbers as text.* kg'"),
     "a formula's error": (saved("weight", lambda _: "#DIV/0!"), "'weight'.*beside '#DIV/0!'"),
-    "a row of totals": (saved() + "4500,1500000,,,Total,\n", "(y|treatment|groups) has 1 missing.*rows 60"),
+    "a row of totals": (saved() + "4500,1500000,,,Total,\n", "Arm 'Total' of treatment has 1 row"),
     "an arm from R": (saved("arm", lambda _: "NA"), "treatment (has 20 missing|is 'NA' in 20 rows)"),
     "a cluster from R": (saved("ward", lambda _: "NA"), "groups has 20 .*missing"),
     "arms in capitals": (saved("arm", str.upper), "arms .*'NEW'.* differ only in case"),
