@@ -34,10 +34,11 @@ def transpose(block: np.ndarray, out: np.ndarray) -> None:
     if block.strides[0] == block.itemsize:
         out[:] = block.T
         return
-    width = 120 * max(4 // block.itemsize, 1)
-    for top in range(0, block.shape[0], 1024):
+    width = 520 * max(4 // block.itemsize, 1)
+    height = 256 if 4 * block.shape[1] > width else 1024
+    for top in range(0, block.shape[0], height):
         for left in range(0, block.shape[1], width):
-            out[left : left + width, top : top + 1024] = block[top : top + 1024, left : left + width].copy().T
+            out[left : left + width, top : top + height] = block[top : top + height, left : left + width].copy().T
 
 
 @dataclass(frozen=True, eq=False)
