@@ -64,7 +64,7 @@ class Reporting(FittedEstimator):
         observed. Missing outcomes add ``missing_arm``. A ``Survival`` adds ``censored_arm`` and ``at_risk_arm``, and
         its ``mean_arm`` allows for censoring.
         ``estimate``, ``se``, ``lower`` and ``upper`` are adjusted by AIPW; a ratio's ``se`` is that of its logarithm.
-        ``shrunk`` is the posterior mean when a covariate's levels share a normal prior, and ``p_interaction`` tests
+        ``shrunk`` pulls a covariate's levels together by the James-Stein rule, and ``p_interaction`` tests
         that they have the same effect on this scale. A level with under two independent outcomes in an arm has NaN.
         """
         scored = self._scored("subgroups")

@@ -4,27 +4,31 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.linalg import helmert
-from scipy.special import fdtrc, softmax, stdtrit
+from scipy.optimize import brentq
+from scipy.special import fdtrc, stdtrit
 
 from ..study.outcome import Outcome
 from .cells import Cells, Scored
 from .scales import Scale
 
-# The prior for the spread of the subgroups' true effects: none with this probability, and otherwise half-Cauchy on
-# the scale of their standard errors. Its heavy tail leaves a clear modifier almost unshrunk.
-NO_SPREAD, PRIOR_POINTS = 0.5, 200
-
 
 def _shrunk(effects: np.ndarray, covariance: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Posterior means when the true effects are normal about their mean, which stays as it was."""
+    """Empirical Bayes estimates when the true effects are normal about their mean, which stays as it was.
+
+    Their variance is that at which Cochran's Q is three less than the number of levels, and at least one. With equal
+    standard errors this is the James-Stein rule, which from four levels up beats the raw estimates whatever the truth.
+    """
     basis = helmert(len(effects))
     noise, rotation = np.linalg.eigh(basis @ covariance @ basis.T)
-    basis, noise = rotation.T @ basis, noise.clip(min=1e-12 * noise.max())
-    observed, angles = basis @ effects, np.pi / 2 * (np.arange(PRIOR_POINTS) + 0.5) / PRIOR_POINTS
-    spreads = np.append(0, np.median(noise) * np.tan(angles) ** 2)[:, None]
-    prior = np.append(NO_SPREAD, np.full(PRIOR_POINTS, (1 - NO_SPREAD) / PRIOR_POINTS))
-    posterior = softmax(np.log(prior) - (np.log(spreads + noise) + observed**2 / (spreads + noise)).sum(axis=1) / 2)
-    deviations = posterior @ (spreads / (spreads + noise)) * observed @ basis
+    basis, unit = rotation.T @ basis, noise.max()
+    observed, wanted = basis @ effects, max(len(effects) - 3, 1)
+    squares, noise = observed**2 / unit, (noise / unit).clip(min=1e-12)
+
+    def excess(spread: float) -> float:
+        return (squares / (noise + spread)).sum() - wanted
+
+    spread = brentq(excess, 0, 2 * squares.sum()) if excess(0) > 0 else 0
+    deviations = spread / (spread + noise) * observed @ basis
     return deviations + np.average(effects - deviations, weights=shares)
 
 

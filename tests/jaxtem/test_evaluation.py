@@ -135,7 +135,7 @@ def test_recommendations_under_a_budget_solve_the_linear_programme():
         assert np.mean(chosen != 0) <= budget and worth[np.arange(400), chosen].sum() == pytest.approx(-best.fun)
 
 
-def test_a_fixed_rules_value_is_the_weighted_mean_of_those_who_followed_it():
+def test_a_fixed_rules_value_net_of_costs_is_near_the_truth():
     X, y, arm, effect = trial(n=4000)
     result = evaluate(lambda rows: rows.a > 0, X, y, treatment=arm, cost=0.5)
     truth = np.mean(2 * X.c + (effect - 0.5) * (X.a > 0))

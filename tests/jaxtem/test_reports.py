@@ -13,6 +13,7 @@ from studies import mse, trial
 
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE
+from jaxtem.reports.subgroups import _shrunk
 
 
 def unadjusted(X, y, arm, **keywords):
@@ -102,6 +103,17 @@ def test_interaction_tests_hold_their_level_in_clusters_and_shrinking_lowers_the
     assert 0.012 < (p_values < 0.05).mean() < 0.088 and 0.22 < (p_values < 0.3).mean() < 0.38
     errors = (table[["shrunk", "estimate"]] - 1).pow(2).mean()
     assert errors["shrunk"] < 0.8 * errors["estimate"]
+
+
+@pytest.mark.parametrize("modifier", [0, 2, 4, 6])
+@pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [4, 3, 2, 1, 0.5, 0.5]], ids=["equal", "unequal"])
+def test_from_four_levels_up_shrinking_lowers_the_error_whatever_the_modifier(modifier, sizes):
+    sizes, rng = np.array(sizes), np.random.default_rng(0)
+    truth, noise = modifier * np.eye(len(sizes))[3], rng.normal(size=(500, len(sizes)))
+    # Draws with exactly the right mean and covariance leave little Monte Carlo error in a gain of a few percent.
+    noise = np.linalg.qr(noise)[0] * np.sqrt(500 / sizes)
+    raw = truth + np.vstack([noise, -noise])
+    assert mse(np.array([_shrunk(each, np.diag(1 / sizes), sizes) for each in raw]), truth) < mse(raw, truth)
 
 
 def test_a_clear_modifier_is_hardly_shrunk():
