@@ -146,7 +146,16 @@ def cyclic(problem: Problem, level: Float[Array, "group"], state: State) -> Stat
         new = soft_threshold(coef + block @ score / bound, block_level / bound)
         return score - weights * ((new - coef) @ block), new
 
-    _, coef = lax.scan(update, weights * residual, (problem.design.swapaxes(0, 1), state.point.coef.T, level))
+    def visit(position: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (score, coef), at = carry, order[position]
+        score, new = update(score, (problem.design[:, at], coef[at], level[at]))
+        return score, coef.at[at].set(new)
+
+    # A group that is zero in every lane, and that nothing pulls in, waits for a later sweep.
+    pulled = jnp.linalg.norm(problem.descent(problem.score(state.point.fitted)), axis=0) > level
+    due = lax.psum(1 * (pulled | state.point.coef.any(axis=0)), LANES) > 0
+    order = jnp.argsort(~due, stable=True)
+    _, coef = lax.fori_loop(0, due.sum(), visit, (weights * residual, state.point.coef.T))
     point = Point(coef.T, problem.fitted(coef.T))
     gap = relative_gap(problem, level, point, problem.descent(problem.score(point.fitted)))
     return state._replace(point=point, gap=gap, iterations=state.iterations + 1)

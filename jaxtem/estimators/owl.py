@@ -13,7 +13,6 @@ from ..learners.surfaces import Averaged
 from ..recipes.nuisances import Recipe, fit_nuisances
 from ..runtime import lanes, memory
 from ..study import options
-from ..study.covariates import Table
 from ..study.new_rows import Frame
 from ..study.reading import Study
 from ..task import Task
@@ -178,24 +177,22 @@ class OutcomeWeightedRule(FittedEstimator):
                 f"features='all' takes at most {MOST_COLUMNS} columns, and X has {columns}. Use 'transformed'."
             )
 
-    def _encode(self, study: Study, recipe: Recipe) -> tuple[np.ndarray, Table, Features | Curves | Averaged]:
-        columns = np.arange(study.covariates.shape[1])
-        if self.features != "all":
-            default = ModifierSelector(
-                assignment=self.assignment, main_effect=self.main_effect, random_state=recipe.seed
-            )
-            selector = clone(self.selector or default)
-            columns = selector._fit_study(study, selector._check_options())._frame.columns
-        table = study.covariates.table(columns)
-        if self.features != "transformed":
-            return columns, table, Features.learn(table)
-        return columns, table, selector._result.model
+    def _select(self, study: Study, recipe: Recipe) -> ModifierSelector:
+        default = ModifierSelector(
+            assignment=self.assignment, main_effect=self.main_effect, cv=self.cv, random_state=recipe.seed
+        )
+        selector = clone(self.selector or default)
+        return selector._fit_study(study, selector._check_options())
 
     def _fit_study(self, study: Study, recipe: Recipe) -> Self:
         self._check_size(study)
-        nuisances = fit_nuisances(study, recipe)
+        selector = None if self.features == "all" else self._select(study, recipe)
+        # The default selector has this rule's options, and so its nuisances.
+        nuisances = selector._rows("OWL").nuisances if selector and not self.selector else fit_nuisances(study, recipe)
         task = nuisances.task("mcm-ea")
-        columns, table, encoder = self._encode(study, recipe)
+        columns = selector._frame.columns if selector else np.arange(study.covariates.shape[1])
+        table = study.covariates.table(columns)
+        encoder = selector._result.model if selector and self.features == "transformed" else Features.learn(table)
         advantage = task.weights * task.target * (2 * study.arm - 1)
         machine = _fit_machine(encoder, _inputs(encoder, table.values), advantage, task)
         return self._adopt(Frame(study.covariates.schema, study.arms, columns, self.maximize), machine)
