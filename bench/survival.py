@@ -23,7 +23,7 @@ from scipy.special import expit
 import jaxtem
 from jaxtem import ModifierSelector, RobustCATE, Survival, designs
 
-warnings.filterwarnings("ignore", "y is missing in|.*chance of being followed")
+warnings.filterwarnings("ignore", "y is missing in|.*chance of (being followed|an observed)")
 
 
 def _beside_grf(file: Path) -> dict:
