@@ -32,8 +32,8 @@ def adelie_study(sampled: int = 4) -> float:
 
 
 def small_study(options: dict, replicates: int) -> dict:
-    design, model = jaxtem.designs.three_modifiers(60, 10), jaxtem.ModifierSelector(**options)
-    time = seconds(lambda: jaxtem.simulate(design, model, replicates=replicates, n_test=100))
+    design, model = jaxtem.designs.three_modifiers(400, 10), jaxtem.ModifierSelector(**options)
+    time = seconds(lambda: jaxtem.simulate(design, model, replicates=replicates))
     return {"s": time, "peak GB": peak_gb()}
 
 
@@ -47,5 +47,5 @@ if __name__ == "__main__":
         "200 replicates of the timed job, with compilation",
         {k: {"s": t, "times simulate": t / times["simulate"]} for k, t in times.items()},
     )
-    counts, models = (200, int(sys.argv[1]) if sys.argv[1:] else 10_000), {"timed job": TIMED, "default": {}}
+    counts, models = (64, int(sys.argv[1]) if sys.argv[1:] else 2000), {"timed job": TIMED, "default": {}}
     show("A small design", {(name, n): fresh(small_study, each, n) for name, each in models.items() for n in counts})
