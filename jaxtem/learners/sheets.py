@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..kernels import terms
 from ..kernels.arrays import Array, in_turn, namespace
@@ -50,12 +50,21 @@ class Layout(NamedTuple):
     factors: Int[Array, "factor"]
     known: Float[Array, "factor level"]
 
+    def _sizes(self) -> list[int]:
+        """The columns of the constant, outlines, curves, pairs, factors and bend."""
+        outlines, pairs = len(self.outlines) * len(self.functions), len(self.pairs) * terms.LEADING**2
+        return [1, outlines, self.means.size, pairs, self.known.size, 1]
+
     def owners(self) -> Int[Array, "column"]:
         """The covariate of each column. It is -1 for the constant, the pairs and the bend."""
         xp, nobody = namespace(self), np.full(1, -1)
-        blocks = [(self.outlines, len(self.functions)), (self.curves, self.means.shape[1])]
-        blocks += (nobody, len(self.pairs) * terms.LEADING**2), (self.factors, self.known.shape[1])
-        return xp.concatenate([nobody, *(xp.repeat(*block) for block in blocks), nobody])
+        blocks = zip([nobody, self.outlines, self.curves, nobody, self.factors, nobody], self._sizes(), strict=True)
+        return xp.concatenate([xp.repeat(owners, size // max(len(owners), 1)) for owners, size in blocks])
+
+    def finest(self) -> Bool[np.ndarray, "column"]:
+        """The pairs' products that hold a cubic, which is the most detail that a pair has."""
+        sizes, cubic = self._sizes(), np.arange(terms.LEADING) == terms.LEADING - 1
+        return np.pad(np.tile((cubic[:, None] | cubic).ravel(), len(self.pairs)), (sum(sizes[:3]), sum(sizes[4:])))
 
 
 def in_pieces(function: Callable, arguments: tuple, width: int) -> Array:

@@ -214,7 +214,9 @@ class AveragedBand:
 
         def compute(columns: Columns) -> np.ndarray:
             slope = function.linked(columns.values(function.coef[:1, 0]), function.coef[:1, 0, -1:])[1][0]
-            return self.spread.variance(columns, contrast) * slope**2
+            # As in any series, the last terms that were kept gauge those that were cut off.
+            cut_off = columns.values(contrast @ function.coef[:, 0] * function.layout.finest())
+            return (self.spread.variance(columns, contrast) + cut_off**2) * slope**2
 
         return self.model.direct.over(values, compute)
 

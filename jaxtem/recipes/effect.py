@@ -20,7 +20,7 @@ HEREDITY = 12.0
 BY_PROGNOSIS = 5.0
 SHARES = np.linspace(0, 1, 21, dtype=np.float32)
 # The log prior of each share. Where the two estimates are alike, the direct one is the safer: it is orthogonal.
-SHARE_PRIOR = -5.0 * SHARES
+SHARE_PRIOR = -4.0 * SHARES
 # The log odds that a covariate which was selected belongs in the refit.
 SELECTED = 10.0
 
