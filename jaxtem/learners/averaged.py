@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..kernels import averaging, losses, terms
+from ..kernels import averaging, corners, losses, terms
 from ..kernels.arrays import Array, eigh, either, in_turn, largest, namespace, put, single, solve
 from ..kernels.averaging import Columns, State
 from ..kernels.beliefs import Family
@@ -31,8 +31,18 @@ _PRODUCT_ODDS = np.log(single([[1, 0.2, 0.1], [0.2, 0.05, 0.03], [0.1, 0.03, 0.0
 PAIR_WORK = 2**30
 # How many covariates get a full curve, and how many pairs a product term, with fewer and with more than this many rows.
 CURVES, PAIRS, MANY_ROWS = (12, 20), (6, 16), 3000
+# How many corners are sought, among how many covariates, and their log odds against a pair, for the search of cuts.
+CORNERS, CORNER_COVARIATES, AS_CORNER = (2, 6), 12, -2.0
 # Very tall tables get fewer curves and pairs, so that these hold at most this many values.
 MOST_VALUES = 2**28
+
+
+class Outlined(NamedTuple):
+    """A sheet with what every model of it needs."""
+
+    sheet: Sheet
+    layout: Layout
+    outlines: Float[Array, "covariate function row"]
 
 
 class Fitted(NamedTuple):
@@ -48,13 +58,16 @@ class Prior(NamedTuple):
     single: tuple[float, ...]
     pair: tuple[float, ...]
     detail: float = 1.0
-    """Its share of the usual numbers of curves and pairs."""
+    """Its share of the usual numbers of curves and pairs. With less than all, it has no corners."""
 
 
 def _families(
     sheet: Sheet, layout: Layout, columns: Columns, prior: Prior, tilt: Array, pair_tilt: Array, free: Array
 ) -> list[Family]:
-    """``tilt`` is (part, covariate), and ``free`` how many unpenalised functions each covariate has."""
+    """``tilt`` is (part, covariate), and ``pair_tilt`` that of the pairs and then the corners.
+
+    ``free`` is how many unpenalised functions each covariate has.
+    """
     xp, alone = namespace(columns.dense), single(prior.single) + sheet.omitted
     numbers = xp.where(np.array(sheet.levels) > 2, -np.inf, tilt).astype(np.float32)
     width, count, families = len(layout.functions), len(layout.curves), []
@@ -86,12 +99,16 @@ def _families(
                 [roots],
                 single([0.4, 0.2, 0.4]),
                 terms.LEADING**2,
-                pair_tilt,
+                pair_tilt[:, : len(layout.pairs)],
                 np.zeros(len(layout.pairs), bool),
                 1,
                 reluctance,
             )
         )
+    if count := len(layout.corners.middle):
+        shares, unfree = corners.shares(len(sheet.levels)), np.zeros(count, bool)
+        odds = pair_tilt[:, len(layout.pairs) :] + AS_CORNER
+        families.append(Family(layout.corners.roots(), shares, corners.WIDTH, odds, unfree, 1, reluctance))
     if sheet.factors:
         declared = xp.asarray(sheet.levels)[layout.factors] > 2
         labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
@@ -109,7 +126,7 @@ def _covariate_odds(layout: Layout, state: State) -> Float[Array, "part covariat
     """Each covariate's log odds of being present on its own, in the first lane."""
     xp, odds = namespace(state.coef), iter(state.odds)
     best = xp.full((len(state.spent), len(layout.scales.knots)), -np.inf, np.float32)
-    for covariates in (layout.outlines, layout.curves, layout.pairs, layout.factors):
+    for covariates in (layout.outlines, layout.curves, layout.pairs, layout.corners.covariates, layout.factors):
         if len(covariates):
             own = next(odds)[:, :, 0]
             if covariates.ndim == 1:
@@ -137,18 +154,20 @@ def _find_pairs(outlines: Array, scores: Float[Array, "output row"], odds: Array
     return xp.stack([among[best // len(among)], among[best % len(among)]], axis=1)
 
 
+def _find_corners(outlined: Outlined, likelihood: Any, state: State, scores: Array, priority: Array) -> corners.Corners:
+    (sheet, layout, _), part = outlined, np.repeat(np.arange(len(likelihood.parts)), likelihood.parts)
+    among, noise = largest(priority, min(len(priority), CORNER_COVARIATES)), state.dispersion[part]
+    left = corners.Scores(scores / noise, state.shrinkage.geometry.information[part] / noise)
+    count = CORNERS[scores.shape[1] >= MANY_ROWS]
+    arguments = sheet.values[among], layout.scales.knots[among], likelihood.weights[0]
+    found = corners.search(*arguments, left, count, sheet.gaps)
+    return found._replace(covariates=among[found.covariates])
+
+
 def _heredity(odds: Array) -> Array:
     """A covariate that matters alone is likelier to matter in a pair."""
     xp = namespace(odds)
     return xp.log(0.5 + 1.5 / (1 + xp.exp(-odds.clip(-30, 30))))
-
-
-class Outlined(NamedTuple):
-    """A sheet with what every model of it needs."""
-
-    sheet: Sheet
-    layout: Layout
-    outlines: Float[Array, "covariate function row"]
 
 
 def outline(sheet: Sheet) -> Outlined:
@@ -163,6 +182,7 @@ def outline(sheet: Sheet) -> Outlined:
         none,
         np.zeros((0, count), np.float32),
         none.reshape(0, 2),
+        corners.Corners.zeros(0),
         np.array(sheet.factors, int),
         sheet.known,
     )
@@ -209,8 +229,17 @@ def learn(
         if len(factors) < len(declared):
             factors = largest(xp.where(declared, np.inf, state.odds[-2][:, :, 0].max(axis=0)), len(factors))
         if n_pairs:
-            chosen = _find_pairs(outlines, first.pull(first.local(state.index, state.cutoff))[0][:, 0], odds, n_pairs)
-            pair_tilt = (_heredity(odds) + xp.where(tilt > -np.inf, 0, tilt))[:, chosen].sum(axis=2).astype(np.float32)
+            scores = first.pull(first.local(state.index, state.cutoff))[0][:, 0]
+            chosen = _find_pairs(outlines, scores, odds, n_pairs)
+            allowed = xp.where(tilt > -np.inf, 0, tilt)
+            pair_tilt = (_heredity(odds) + allowed)[:, chosen].sum(axis=2).astype(np.float32)
+            if prior.detail >= 1:
+                layout = layout._replace(
+                    corners=_find_corners(outlined, first, state, scores, put(odds, chosen[:3], np.inf))
+                )
+                own = layout.corners.covariates
+                own = _heredity(odds)[own[:, :2]].sum(axis=1) + allowed[:, own].sum(axis=2)
+                pair_tilt = xp.concatenate([pair_tilt, single(own)], axis=1)
     weights = likelihood.weights[0]
     means = in_pieces(
         lambda x, knots: terms.ramp_means(x, knots, weights),

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from ..kernels import terms
 from ..kernels.averaging import Columns
+from ..kernels.corners import Corners
 from .sheets import Function, expand, outlines_of
 
 
@@ -58,12 +59,13 @@ class Lookup:
 
     def __init__(self, function: Function) -> None:
         layout, coef, scales = function.layout, function.coef[:, 0], function.layout.scales
-        owners, dense = layout.owners(), len(coef[0]) - layout.known.size - 1
-        paired = dense - len(layout.pairs) * terms.LEADING**2
-        self._function, self._levels = function, np.hstack([coef[:, :1], coef[:, dense:]])
+        owners, (paired, cornered) = layout.owners(), np.cumsum(layout.sizes())[2:4]
+        self._function, self._direct = function, np.hstack([coef[:, :1], coef[:, cornered:]])
 
         self._alone = []
-        alone = layout._replace(pairs=layout.pairs[:0], factors=layout.factors[:0], known=layout.known[:0])
+        alone = layout._replace(
+            pairs=layout.pairs[:0], corners=Corners.zeros(0), factors=layout.factors[:0], known=layout.known[:0]
+        )
         outlined = np.setdiff1d(layout.outlines, layout.curves)
         for covariates, knots in ((layout.curves, scales.knots), (outlined, terms.coarse(scales.knots))):
             if len(covariates):
@@ -77,15 +79,17 @@ class Lookup:
             knots = terms.coarse(scales.knots)
             first, second = (outlines_of(scales, _probes(knots), side)[:, : terms.LEADING] for side in layout.pairs.T)
             # A pair is the sum of its first covariate's functions, each times one function of the second.
-            second = coef[:, paired:dense].reshape(len(coef), -1, terms.LEADING, terms.LEADING) @ second
+            second = coef[:, paired:cornered].reshape(len(coef), -1, terms.LEADING, terms.LEADING) @ second
             for side, probed in zip(layout.pairs.T, (first[None], second), strict=True):
                 self._sides.append(Segments.through(side, knots[side], np.vstack(probed.swapaxes(1, 2))))
-        self.width = len(coef) * (4 + len(scales.knots) + terms.LEADING * len(layout.pairs))
+        self.width = len(coef) * (4 + len(scales.knots) + terms.LEADING * len(layout.pairs)) + layout.sizes()[4]
 
     def at(self, values: Float[np.ndarray, "covariate row"]) -> Float[np.ndarray, "index row"]:
         function, layout, ones = self._function, self._function.layout, np.ones((1, values.shape[1]), np.float32)
         codes = terms.level_codes(values[layout.factors], layout.known)
-        index = Columns(ones, codes, layout.known.shape[1]).values(self._levels)
+        index = Columns(np.vstack([ones, *layout.corners.columns(values)]), codes, layout.known.shape[1]).values(
+            self._direct
+        )
         for segments in self._alone:
             index += segments.at(values).sum(axis=1)
         if self._sides:

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from ..kernels import terms
 from ..kernels.arrays import Array, in_turn, namespace
 from ..kernels.averaging import Columns
+from ..kernels.corners import WIDTH, Corners
 from ..kernels.likelihoods import bent, expit
 
 # Values in one piece of ramps, which then stays in the cache, and rows in one piece of a prediction.
@@ -47,23 +48,26 @@ class Layout(NamedTuple):
     curves: Int[Array, "curve"]
     means: Float[Array, "curve ramp"]
     pairs: Int[Array, "pair 2"]
+    corners: Corners
     factors: Int[Array, "factor"]
     known: Float[Array, "factor level"]
 
-    def _sizes(self) -> list[int]:
-        """The columns of the constant, outlines, curves, pairs, factors and bend."""
+    def sizes(self) -> list[int]:
+        """The columns of the constant, outlines, curves, pairs, corners, factors and bend."""
         outlines, pairs = len(self.outlines) * len(self.functions), len(self.pairs) * terms.LEADING**2
-        return [1, outlines, self.means.size, pairs, self.known.size, 1]
+        return [1, outlines, self.means.size, pairs, WIDTH * len(self.corners.middle), self.known.size, 1]
 
     def owners(self) -> Int[Array, "column"]:
-        """The covariate of each column. It is -1 for the constant, the pairs and the bend."""
+        """The covariate of each column. It is -1 for the constant, the pairs, the corners and the bend."""
         xp, nobody = namespace(self), np.full(1, -1)
-        blocks = zip([nobody, self.outlines, self.curves, nobody, self.factors, nobody], self._sizes(), strict=True)
+        blocks = zip(
+            [nobody, self.outlines, self.curves, nobody, nobody, self.factors, nobody], self.sizes(), strict=True
+        )
         return xp.concatenate([xp.repeat(owners, size // max(len(owners), 1)) for owners, size in blocks])
 
     def finest(self) -> Bool[np.ndarray, "column"]:
         """The pairs' products that hold a cubic, which is the most detail that a pair has."""
-        sizes, cubic = self._sizes(), np.arange(terms.LEADING) == terms.LEADING - 1
+        sizes, cubic = self.sizes(), np.arange(terms.LEADING) == terms.LEADING - 1
         return np.pad(np.tile((cubic[:, None] | cubic).ravel(), len(self.pairs)), (sum(sizes[:3]), sum(sizes[4:])))
 
 
@@ -93,7 +97,7 @@ def expand(layout: Layout, values: Float[Array, "covariate row"], outlines: Arra
     # A layout has every covariate's outline or none.
     sides = (outlines[side] if len(outlines) else outlines_of(scales, values, side) for side in layout.pairs.T)
     pairs = terms.products(*sides)
-    blocks = [xp.ones((1, 1, rows), np.float32), outlines, curves, pairs]
+    blocks = [xp.ones((1, 1, rows), np.float32), outlines, curves, pairs, layout.corners.columns(values)]
     dense = xp.concatenate([block.reshape(block.shape[0] * block.shape[1], rows) for block in blocks])
     return Columns(dense, terms.level_codes(values[layout.factors], layout.known), layout.known.shape[1])
 

@@ -73,6 +73,9 @@ RECORDS = (
         "terms", "learners.sheets:Layout", "curves[curve] means[curve, ramp] pairs[pair, 2] factors[k] known[k, level]"
     ),
     Record(
+        "corners", "kernels.corners:Corners", "covariates[c, 3] middle[c, 3] reach[c, 3] mean[c, 3] deviation[c, 3]"
+    ),
+    Record(
         "scales",
         "kernels.terms:Scales",
         "knots[x, knot] line[x, knot] scores[x, knot] means[x, ramp] leading[x, f, ramp]",
