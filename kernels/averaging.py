@@ -27,6 +27,7 @@ SETTLED = 0.15
 STALE = 0.2
 # Beliefs take full steps for this many rounds, and shorter ones after, which ends any oscillation.
 BOLD_ROUNDS = 6
+WAIT = 3
 # The largest prior standard deviation of a bend, for an outcome of unit variance.
 MOST_BEND = 2.0
 
@@ -276,7 +277,7 @@ def fit(
             for spectrum, block in zip(spectra, by_family(scores, spectra), strict=True)
         ]
         share = (BOLD_ROUNDS / xp.maximum(state.rounds + 1, BOLD_ROUNDS)).astype(np.float32)
-        beliefs, odds = evidence.revise(families, factors, state.beliefs, 3 * 2 ** xp.minimum(state.rounds, 12), share)
+        beliefs, odds = evidence.revise([f._replace(tilt=xp.where((state.rounds < WAIT) & f.late, -np.inf, f.tilt).astype(np.float32)) for f in families], factors, state.beliefs, 3 * 2 ** xp.minimum(state.rounds, 12), share)
         gains = [evidence.mean_gains(*each) for each in zip(spectra, beliefs, strict=True)]
         spent = sum((g * s.values).sum(axis=(1, 3)) for g, s in zip(gains, spectra, strict=True))
         shrinkage = Shrinkage(geometry, [each[part] for each in gains], size[part])

@@ -43,6 +43,7 @@ class Family(NamedTuple):
     """Families of one pool learn their odds and scales together."""
     reluctance: Float[Array, "part"]
     """With k of m other terms present, the odds of one more are ``(k + 1) / (m - k + reluctance)``."""
+    late: bool = False
 
 
 class Spectrum(NamedTuple):

@@ -57,7 +57,8 @@ class Corners(NamedTuple):
 
 def shares(covariates: int) -> Float[np.ndarray, "shape"]:
     """A shape with the third ramp pays for the search of it."""
-    weights = np.append(np.where(_LEFT_OUT[:, 2], 1, 1 / (STEPS * covariates)), [3, 3 / (STEPS * covariates)])
+    third = 1 / (4 * STEPS * covariates)
+    weights = np.append(np.where(_LEFT_OUT[:, 2], 1, third), [3, 3 * third])
     return single(weights / weights.sum())
 
 
@@ -111,8 +112,8 @@ def search(
     left: Scores,
     count: int,
     gaps: bool,
-) -> Corners:
-    """The strongest corners, each on what the earlier ones leave. The search is on interactions alone."""
+) -> tuple[Corners, Float[Array, "corner"]]:
+    """The strongest corners, each on what the earlier ones leave, and the log Bayes factors of their interactions."""
     xp, every = namespace(values, left), -(-len(weights) // SEARCHED_ROWS)
     values, weights = (xp.array(each[..., ::every]) for each in (values, weights))
     left, weights = Scores(*(xp.array(each[:, ::every]) for each in left)), weights / weights.sum()
@@ -126,8 +127,8 @@ def search(
     starts = _centred(_ramps(values[:, None], middles, reaches), weights, gaps)[0].reshape(middles.size, -1)
     owners = xp.repeat(xp.arange(len(values), dtype=np.int32), STEPS + 1)
 
-    def add(at: Array, state: tuple[Corners, Scores]) -> tuple[Corners, Scores]:
-        found, left = state
+    def add(at: Array, state: tuple) -> tuple:
+        found, evidence, left = state
         best = xp.where(owners[:, None] < owners, left.gain(starts, starts), -1).argmax()
         first, second = best // len(owners), best % len(owners)
         gains = left.gain(starts, _companions(starts[first], starts[second])).sum(axis=1)
@@ -137,6 +138,7 @@ def search(
         def refine(_: Array, state: tuple) -> tuple:
             middle, reach, step, ramps = state
             middle = xp.repeat(middle[:, None] + xp.maximum(step, reach / 2)[:, None] * MOVES, len(WIDENINGS), axis=1)
+            middle = middle.clip(knots[owners[chosen], 1:2], knots[owners[chosen], -2:-1])
             reach = xp.tile(reach[:, None] * WIDENINGS, len(MOVES))
             tried = _centred(_ramps(x[:, None], middle, reach), weights, gaps)[0]
             gains = left.gain(tried, _companions(ramps[(rows + 1) % 3], ramps[(rows + 2) % 3])).sum(axis=2)
@@ -149,6 +151,10 @@ def search(
         mean, deviation = _centred(_ramps(x, middle, reach), weights, gaps)[1], xp.sqrt(ramps**2 @ weights)
         corner = Corners(owners[chosen], middle, reach, mean, deviation.clip(min=0.05))
         columns = Corners(*(field[None] for field in corner)).columns(values)[0]
-        return Corners(*(put(old, at, new) for old, new in zip(found, corner, strict=True))), left.without(columns)
+        found = Corners(*(put(old, at, new) for old, new in zip(found, corner, strict=True)))
+        halves = (left.gain(ramps[:1], ramps[1:2])[0, 0], left.gain(ramps[2:], _companions(*ramps[:2])).sum())
+        paired, further = (half / 2 - dof * len(left.scores) for half, dof in zip(halves, (1, 3), strict=True))
+        own = paired + (further - np.log(STEPS * len(values), dtype=np.float32)).clip(min=0)
+        return found, put(evidence, at, own), left.without(columns)
 
-    return repeat(count, add, (Corners.zeros(count), left))[0]
+    return repeat(count, add, (Corners.zeros(count), np.zeros(count, np.float32), left))[:2]

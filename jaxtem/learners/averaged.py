@@ -32,7 +32,8 @@ PAIR_WORK = 2**30
 # How many covariates get a full curve, and how many pairs a product term, with fewer and with more than this many rows.
 CURVES, PAIRS, MANY_ROWS = (12, 20), (6, 16), 3000
 # How many corners are sought, among how many covariates, and their log odds against a pair, for the search of cuts.
-CORNERS, CORNER_COVARIATES, AS_CORNER = (2, 6), 12, -2.0
+CORNERS, CORNER_COVARIATES, AS_CORNER = (2, 6), 12, -5.0
+GATE = 10.0
 # Very tall tables get fewer curves and pairs, so that these hold at most this many values.
 MOST_VALUES = 2**28
 
@@ -62,7 +63,7 @@ class Prior(NamedTuple):
 
 
 def _families(
-    sheet: Sheet, layout: Layout, columns: Columns, prior: Prior, tilt: Array, pair_tilt: Array, free: Array
+    sheet: Sheet, layout: Layout, columns: Columns, prior: Prior, tilt: Array, pair_tilt: Array, free: Array, real: Array = False
 ) -> list[Family]:
     """``tilt`` is (part, covariate), and ``pair_tilt`` that of the pairs and then the corners.
 
@@ -108,7 +109,7 @@ def _families(
     if count := len(layout.corners.middle):
         shares, unfree = corners.shares(len(sheet.levels)), np.zeros(count, bool)
         odds = pair_tilt[:, len(layout.pairs) :] + AS_CORNER
-        families.append(Family(layout.corners.roots(), shares, corners.WIDTH, odds, unfree, 1, reluctance))
+        families.append(Family(layout.corners.roots(), shares, corners.WIDTH, odds, unfree, 1, reluctance, ~real))
     if sheet.factors:
         declared = xp.asarray(sheet.levels)[layout.factors] > 2
         labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
@@ -154,14 +155,14 @@ def _find_pairs(outlines: Array, scores: Float[Array, "output row"], odds: Array
     return xp.stack([among[best // len(among)], among[best % len(among)]], axis=1)
 
 
-def _find_corners(outlined: Outlined, likelihood: Any, state: State, scores: Array, priority: Array) -> corners.Corners:
+def _find_corners(outlined: Outlined, likelihood: Any, state: State, scores: Array, priority: Array) -> tuple[corners.Corners, Array]:
     (sheet, layout, _), part = outlined, np.repeat(np.arange(len(likelihood.parts)), likelihood.parts)
     among, noise = largest(priority, min(len(priority), CORNER_COVARIATES)), state.dispersion[part]
     left = corners.Scores(scores / noise, state.shrinkage.geometry.information[part] / noise)
     count = CORNERS[scores.shape[1] >= MANY_ROWS]
     arguments = sheet.values[among], layout.scales.knots[among], likelihood.weights[0]
-    found = corners.search(*arguments, left, count, sheet.gaps)
-    return found._replace(covariates=among[found.covariates])
+    found, evidence = corners.search(*arguments, left, count, sheet.gaps)
+    return found._replace(covariates=among[found.covariates]), evidence > np.log(math.comb(len(priority) + sheet.omitted, 2)) + GATE
 
 
 def _heredity(odds: Array) -> Array:
@@ -213,6 +214,7 @@ def learn(
     room = MOST_VALUES / (rows * (n_curves * layout.means.shape[1] + n_pairs * terms.LEADING**2) + 1)
     n_curves, n_pairs = (min(count, math.ceil(count * room)) for count in (n_curves, n_pairs))
     n_curves = max(n_curves, min(kept, p))
+    real = False
     curves, chosen, pair_tilt = xp.arange(n_curves), layout.pairs, tilt[:, :0]
     declared = np.array(sheet.levels, int)[list(sheet.factors)] > 2
     factors = np.arange(min(len(declared), declared.sum() + LABELLED))
@@ -234,10 +236,8 @@ def learn(
             allowed = xp.where(tilt > -np.inf, 0, tilt)
             pair_tilt = (_heredity(odds) + allowed)[:, chosen].sum(axis=2).astype(np.float32)
             if prior.detail >= 1:
-                layout = layout._replace(
-                    corners=_find_corners(outlined, first, state, scores, put(odds, chosen[:3], np.inf))
-                )
-                own = layout.corners.covariates
+                found, real = _find_corners(outlined, first, state, scores, put(odds, chosen[:3], np.inf))
+                layout, own = layout._replace(corners=found), found.covariates
                 own = _heredity(odds)[own[:, :2]].sum(axis=1) + allowed[:, own].sum(axis=2)
                 pair_tilt = xp.concatenate([pair_tilt, single(own)], axis=1)
     weights = likelihood.weights[0]
@@ -250,7 +250,7 @@ def learn(
     layout = layout._replace(outlines=layout.outlines[:outlined_count], curves=curves, means=means, pairs=chosen)
     layout = layout._replace(factors=layout.factors[factors], known=layout.known[factors])
     columns = expand(layout, sheet.values, outlines[:outlined_count])
-    families = _families(sheet, layout, columns, prior, tilt, pair_tilt, free)
+    families = _families(sheet, layout, columns, prior, tilt, pair_tilt, free, real)
     return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, MOST_ROUNDS))
 
 
