@@ -10,6 +10,7 @@ from functools import partial
 import hard_studies as studies
 import numpy as np
 import pandas as pd
+from causaldata import cps_mixtape, nsw_mixtape
 from joblib import Parallel, delayed
 from measuring import show
 
@@ -71,15 +72,18 @@ def summarise(runs: list[dict]) -> dict:
     return head | ratios | rest | {"root mse": means["mse"] ** 0.5}
 
 
-def nsw(seeds) -> dict:
+def nsw_and_cps() -> tuple:
     """The treated of the National Supported Work experiment, against the Current Population Survey."""
-    from causaldata import cps_mixtape, nsw_mixtape
-
     data = pd.concat([nsw_mixtape.load_pandas().data.query("treat == 1"), cps_mixtape.load_pandas().data])
-    X, rows = data.drop(columns=["data_id", "treat", "re78"]).reset_index(drop=True), {}
+    data = data.reset_index(drop=True)
+    return data.drop(columns=["data_id", "treat", "re78"]), data["re78"], data["treat"]
+
+
+def nsw(seeds) -> dict:
+    (X, y, arm), rows = nsw_and_cps(), {}
     for name, estimator in ESTIMATORS.items():
         for seed in seeds:
-            model = estimator(random_state=seed).fit(X, data["re78"].to_numpy(), treatment=data["treat"].to_numpy())
+            model = estimator(random_state=seed).fit(X, y, treatment=arm)
             rows[name, seed] = model.average_effects(target="treated").loc[1].drop("versus").astype(float)
     print(model.summary())
     return rows

@@ -23,11 +23,14 @@ LEAST_GAIN, MOST_STEPS = 0.5, 12
 NEW_RESIDUALS = 25.0
 # The fit has settled when a round moves it by less than this many degrees of freedom's worth of noise.
 SETTLED = 0.15
+# Both tolerances grow by this share of the degrees of freedom that the fit spends, whose noise it has anyway.
+SLACK = 0.015
 # Spectra are computed afresh when this share of the rows' information has moved.
 STALE = 0.2
 # Beliefs take full steps for this many rounds, and shorter ones after, which ends any oscillation.
 BOLD_ROUNDS = 6
-WAIT = 3
+# A fit that resumes counts as this far along, so that no term waits again.
+RESUMED = 3
 # The largest prior standard deviation of a bend, for an outcome of unit variance.
 MOST_BEND = 2.0
 
@@ -238,6 +241,15 @@ def descend(point: tuple, expand: Callable, precondition: Callable, enough: Arra
     return as_long_as(lambda state: (state[-2] < MOST_STEPS) & (state[-1] > enough), step, start)[0]
 
 
+def in_lanes(state: State, count: int) -> State:
+    """A fit of one lane as the start of several."""
+    xp, (geometry, gains, size) = namespace(state), state.shrinkage
+    beliefs, odds, gains = ([xp.repeat(each, count, 2) for each in own] for own in (state.beliefs, state.odds, gains))
+    lanes = {name: xp.repeat(getattr(state, name), count, 1) for name in ("coef", "scores", "spent", "dispersion")}
+    shrinkage = Shrinkage(geometry, gains, xp.repeat(size, count, 1))
+    return state._replace(beliefs=beliefs, odds=odds, shrinkage=shrinkage, **lanes)
+
+
 def fit(
     columns: Columns, families: list[Family], likelihood: Any, most_rounds: Any, start: State | None = None
 ) -> State:
@@ -247,6 +259,9 @@ def fit(
 
     def index_of(coef: Array) -> Array:
         return likelihood.combine(columns.values(coef), coef[:, :, -1])
+
+    def slack(state: State) -> Array:
+        return SLACK * state.spent[:, 0].sum()
 
     def revise(state: State) -> State:
         local = likelihood.local(state.index, state.cutoff)
@@ -277,7 +292,8 @@ def fit(
             for spectrum, block in zip(spectra, by_family(scores, spectra), strict=True)
         ]
         share = (BOLD_ROUNDS / xp.maximum(state.rounds + 1, BOLD_ROUNDS)).astype(np.float32)
-        beliefs, odds = evidence.revise([f._replace(tilt=xp.where((state.rounds < WAIT) & f.late, -np.inf, f.tilt).astype(np.float32)) for f in families], factors, state.beliefs, 3 * 2 ** xp.minimum(state.rounds, 12), share)
+        allowed = [family.in_round(state.rounds) for family in families]
+        beliefs, odds = evidence.revise(allowed, factors, state.beliefs, 3 * 2 ** xp.minimum(state.rounds, 12), share)
         gains = [evidence.mean_gains(*each) for each in zip(spectra, beliefs, strict=True)]
         spent = sum((g * s.values).sum(axis=(1, 3)) for g, s in zip(gains, spectra, strict=True))
         shrinkage = Shrinkage(geometry, [each[part] for each in gains], size[part])
@@ -305,7 +321,9 @@ def fit(
 
         unit = noise.dispersion[:, 0].min()
         point = coef, limit * pushed, index_of(uncentred(coef, geometry))
-        coef, _, index = descend(point, expand, lambda slope: shrink(slope, shrinkage), LEAST_GAIN * unit)
+        coef, _, index = descend(
+            point, expand, lambda slope: shrink(slope, shrinkage), (LEAST_GAIN + slack(state)) * unit
+        )
         moved = likelihood.along(local, state.index, index - state.index)[0][0] / unit
         spent = (spent + 1) * np.array(parts, np.float32)[:, None]
         return State(
@@ -334,6 +352,11 @@ def fit(
         start = State(coef, index, beliefs, odds, coef, shrinkage, spent, spent, cutoff, xp.zeros((), np.int32), cutoff)
     else:
         start = start._replace(
-            index=index_of(start.coef), rounds=0 * start.rounds + 2, moved=xp.asarray(np.inf, np.float32)
+            index=index_of(start.coef), rounds=0 * start.rounds + RESUMED, moved=xp.asarray(np.inf, np.float32)
         )
-    return as_long_as(lambda state: (state.moved > SETTLED) & (state.rounds < most_rounds), revise, start)
+
+    def unfinished(state: State) -> Array:
+        waiting = xp.stack([xp.any((state.rounds <= each.wait) & (each.wait > 0)) for each in families]).any()
+        return (waiting | (state.moved > SETTLED + slack(state))) & (state.rounds < most_rounds)
+
+    return as_long_as(unfinished, revise, start)

@@ -43,7 +43,11 @@ class Family(NamedTuple):
     """Families of one pool learn their odds and scales together."""
     reluctance: Float[Array, "part"]
     """With k of m other terms present, the odds of one more are ``(k + 1) / (m - k + reluctance)``."""
-    late: bool = False
+    wait: Array = 0
+    """The rounds before each term may enter."""
+
+    def in_round(self, count: Array) -> "Family":
+        return self._replace(tilt=single(namespace(count, self).where(count < self.wait, -np.inf, self.tilt)))
 
 
 class Spectrum(NamedTuple):

@@ -17,6 +17,8 @@ WIDTH = 7
 STEPS, SEARCHED_ROWS = 7, 2**14
 # It then tries each of these moves of a ramp's middle and factors on its width, this many times, on a finer scale.
 MOVES, WIDENINGS, REFINEMENTS, FINER = single([0, -0.5, 0.5, -1, 1]), single([1, 0.25, 2]), 5, 0.4
+# A ramp that reaches more standard deviations than this is not tried. A step must then set 2% of the rows apart.
+FARTHEST = 7.0
 # Whether each shape takes a ramp's upper side (1), its lower side (-1), the ramp centred (0), or leaves it out.
 _SIDES = single(list(itertools.product([1, -1, 0], [1, -1, 0], [np.nan, 1, -1, 0])))
 _LEFT_OUT = np.isnan(_SIDES)
@@ -68,12 +70,14 @@ def _ramps(x: Float[Array, "*ramp row"], middle: Float[Array, "*ramp"], reach: A
 
 def _centred(ramps: Float[Array, "*ramp row"], weights: Float[Array, "row"], gaps: bool) -> tuple[Array, Array]:
     """Less their means among the observed rows, which are also returned. ``weights`` sum to one."""
-    if not gaps:
-        return ramps - (mean := ramps @ weights)[..., None], mean
-    seen = ramps == ramps
-    ramps = namespace(ramps).where(seen, ramps, 0)
-    mean = ramps @ weights / (single(seen) @ weights).clip(min=1e-9)
-    return (ramps - mean[..., None]) * seen, mean
+    if gaps:
+        seen = ramps == ramps
+        ramps = namespace(ramps).where(seen, ramps, 0)
+        mean = ramps @ weights / (single(seen) @ weights).clip(min=1e-9)
+        centred = (ramps - mean[..., None]) * seen
+    else:
+        centred = ramps - (mean := ramps @ weights)[..., None]
+    return centred * ((1 + abs(mean)) ** 2 <= FARTHEST**2 * (centred**2 @ weights))[..., None], mean
 
 
 class Scores(NamedTuple):
@@ -149,7 +153,7 @@ def search(
         middle, reach = middles.ravel()[chosen], reaches.ravel()[chosen]
         middle, reach, _, ramps = repeat(REFINEMENTS, refine, (middle, reach, 1.5 * reach, starts[chosen]))
         mean, deviation = _centred(_ramps(x, middle, reach), weights, gaps)[1], xp.sqrt(ramps**2 @ weights)
-        corner = Corners(owners[chosen], middle, reach, mean, deviation.clip(min=0.05))
+        corner = Corners(owners[chosen], middle, reach, mean, xp.where(deviation > 0, deviation, 1))
         columns = Corners(*(field[None] for field in corner)).columns(values)[0]
         found = Corners(*(put(old, at, new) for old, new in zip(found, corner, strict=True)))
         halves = (left.gain(ramps[:1], ramps[1:2])[0, 0], left.gain(ramps[2:], _companions(*ramps[:2])).sum())

@@ -35,6 +35,7 @@ SOFT_STEPS, SHARP_STEPS, HINGES = np.linspace(0.1, 0.9, 17), (np.arange(24) + 0.
 
 # The prior probabilities of the shapes above, and of all soft steps, all sharp steps and all hinges.
 CURVE_SHARES = single(np.repeat([0.12, 0.08, 0.06, 0.2, 0.1, 0.17 / 17, 0.07 / 24, 0.2 / 10], [1] * 5 + [17, 24, 10]))
+OUTLINE_SHARES, PAIR_SHARES = single([0.4, 0.25, 0.15, 0.2]), single([0.4, 0.2, 0.4])
 PAIR_SHAPES = np.array([np.outer(a, b).ravel() for a, b in [(_LINE,) * 2, (_SCORES,) * 2, (_CURVED,) * 2]])
 
 

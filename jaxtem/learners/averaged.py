@@ -1,6 +1,6 @@
 """The averaged learner: one pure function behind the propensity, the outcome and the effect.
 
-A quick fit of every covariate's outline says which covariates get a full curve, and which pairs a product term. All
+A quick fit of every covariate's outline says which covariates get a full curve, and which interactions a term. All
 terms are then weighed by their evidence together, on all rows and without each fold.
 """
 
@@ -12,38 +12,27 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ..kernels import averaging, corners, losses, terms
-from ..kernels.arrays import Array, eigh, either, in_turn, largest, namespace, put, single, solve
+from ..kernels.arrays import Array, eigh, either, largest, namespace, put, single, solve
 from ..kernels.averaging import Columns, State
 from ..kernels.beliefs import Family
 from ..kernels.likelihoods import Local, Regression, expit
-from .sheets import Function, Layout, Sheet, expand, in_pieces, outlines_of
+from . import interactions
+from .interactions import Interactions
+from .sheets import Function, Layout, Outlined, Sheet, expand, in_pieces, outlines_of
 
-PILOT_ROUNDS, MOST_ROUNDS = 5, 16
+PILOT_ROUNDS, MOST_ROUNDS, FOLD_ROUNDS = 5, 16, 5
 # The log likelihood that held-out rows must gain from a bend.
 BEND_EVIDENCE = 2.0
 # The log odds that whole numbers are labels, against that they are amounts.
 AS_LABELS = -1.5
 # This many columns of whole numbers keep their indicators after the first fit.
 LABELLED = 4
-# The log prior of a product of two of: a line, a quadratic and a cubic.
-_PRODUCT_ODDS = np.log(single([[1, 0.2, 0.1], [0.2, 0.05, 0.03], [0.1, 0.03, 0.02]]))
-# The search for pairs multiplies at most this many values.
-PAIR_WORK = 2**30
-# How many covariates get a full curve, and how many pairs a product term, with fewer and with more than this many rows.
-CURVES, PAIRS, MANY_ROWS = (12, 20), (6, 16), 3000
-# How many corners are sought, among how many covariates, and their log odds against a pair, for the search of cuts.
-CORNERS, CORNER_COVARIATES, AS_CORNER = (2, 6), 12, -5.0
-GATE = 10.0
+# How many curves, pairs and corners a model has, with fewer and with more than this many rows.
+CURVES, PAIRS, CORNERS, MANY_ROWS = (12, 20), (6, 14), (2, 6), 3000
+# Interactions wait this many rounds, or they could take over their covariates' own curves. A certain corner need not.
+WAIT = 2
 # Very tall tables get fewer curves and pairs, so that these hold at most this many values.
 MOST_VALUES = 2**28
-
-
-class Outlined(NamedTuple):
-    """A sheet with what every model of it needs."""
-
-    sheet: Sheet
-    layout: Layout
-    outlines: Float[Array, "covariate function row"]
 
 
 class Fitted(NamedTuple):
@@ -63,64 +52,43 @@ class Prior(NamedTuple):
 
 
 def _families(
-    sheet: Sheet, layout: Layout, columns: Columns, prior: Prior, tilt: Array, pair_tilt: Array, free: Array, real: Array = False
+    sheet: Sheet, layout: Layout, columns: Columns, prior: Prior, tilt: Array, free: Array, joint: Interactions | None
 ) -> list[Family]:
-    """``tilt`` is (part, covariate), and ``pair_tilt`` that of the pairs and then the corners.
-
-    ``free`` is how many unpenalised functions each covariate has.
-    """
-    xp, alone = namespace(columns.dense), single(prior.single) + sheet.omitted
+    """``tilt`` is (part, covariate), and ``free`` how many unpenalised functions each covariate has."""
+    xp, alone, families = namespace(columns.dense), single(prior.single) + sheet.omitted, []
     numbers = xp.where(np.array(sheet.levels) > 2, -np.inf, tilt).astype(np.float32)
-    width, count, families = len(layout.functions), len(layout.curves), []
+
+    def add(roots: list, shares: Any, width: int, tilt: Array, free: Array = False, **fields: Any) -> None:
+        fields = {"pool": 0, "reluctance": alone} | fields
+        families.append(Family(roots, single(shares), width, tilt, np.zeros(tilt.shape[1], bool) | free, **fields))
+
     if len(layout.outlines):
-        roots = terms.diagonal_roots(terms.OUTLINE_SHAPES[:, :width])
-        rest = put(numbers, (slice(None), layout.curves), -np.inf)
-        families.append(
-            Family(
-                [roots],
-                single([0.4, 0.25, 0.15, 0.2]),
-                width,
-                rest,
-                np.zeros(len(layout.outlines), bool),
-                0,
-                alone,
-            )
+        roots = terms.diagonal_roots(terms.OUTLINE_SHAPES[:, : len(layout.functions)])
+        add([roots], terms.OUTLINE_SHARES, len(layout.functions), put(numbers, (slice(None), layout.curves), -np.inf))
+    if len(layout.curves):
+        block = columns.dense[sum(layout.sizes()[:2]) : sum(layout.sizes()[:3])].reshape(*layout.means.shape, -1)
+        own, functions = numbers[:, layout.curves], free[layout.curves]
+        roots = terms.curve_roots(layout.scales.take(layout.curves), block, functions)
+        add(roots, terms.CURVE_SHARES, layout.means.shape[1], own, (functions > 0) & (own[0] > -np.inf))
+    if joint is not None:
+        pooled = {"pool": 1, "reluctance": single(prior.pair) * single(math.comb(len(sheet.levels) + sheet.omitted, 2))}
+        add(
+            [terms.diagonal_roots(terms.PAIR_SHAPES)],
+            terms.PAIR_SHARES,
+            terms.LEADING**2,
+            joint.pair_tilt,
+            wait=WAIT,
+            **pooled,
         )
-    if count:
-        start, ramps = 1 + width * len(layout.outlines), layout.means.shape[1]
-        block = columns.dense[start : start + count * ramps].reshape(count, ramps, -1)
-        roots = terms.curve_roots(layout.scales.take(layout.curves), block, free[layout.curves])
-        kept = (free[layout.curves] > 0) & (numbers[0, layout.curves] > -np.inf)
-        families.append(Family(roots, terms.CURVE_SHARES, ramps, numbers[:, layout.curves], kept, 0, alone))
-    if len(layout.pairs):
-        reluctance = single(prior.pair) * single(math.comb(len(sheet.levels) + sheet.omitted, 2))
-        roots = terms.diagonal_roots(terms.PAIR_SHAPES)
-        families.append(
-            Family(
-                [roots],
-                single([0.4, 0.2, 0.4]),
-                terms.LEADING**2,
-                pair_tilt[:, : len(layout.pairs)],
-                np.zeros(len(layout.pairs), bool),
-                1,
-                reluctance,
-            )
-        )
-    if count := len(layout.corners.middle):
-        shares, unfree = corners.shares(len(sheet.levels)), np.zeros(count, bool)
-        odds = pair_tilt[:, len(layout.pairs) :] + AS_CORNER
-        families.append(Family(layout.corners.roots(), shares, corners.WIDTH, odds, unfree, 1, reluctance, ~real))
+        if len(joint.certain):
+            shapes = joint.corners.roots(), corners.shares(len(sheet.levels)), corners.WIDTH
+            add(*shapes, joint.corner_tilt, wait=WAIT * ~joint.certain, **pooled)
     if sheet.factors:
         declared = xp.asarray(sheet.levels)[layout.factors] > 2
         labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
-        families.append(
-            Family([], np.ones(1, np.float32), columns.levels, labels, (free[layout.factors] > 0) & declared, 0, alone)
-        )
-    bend = np.zeros((len(alone), 1), np.float32)
-    return [
-        *families,
-        Family([], np.ones(1, np.float32), 1, bend, np.zeros(1, bool), 2, single([3] * len(alone))),
-    ]
+        add([], [1], columns.levels, labels, (free[layout.factors] > 0) & declared)
+    add([], [1], 1, np.zeros((len(alone), 1), np.float32), pool=2, reluctance=single([3] * len(alone)))
+    return families
 
 
 def _covariate_odds(layout: Layout, state: State) -> Float[Array, "part covariate"]:
@@ -133,42 +101,6 @@ def _covariate_odds(layout: Layout, state: State) -> Float[Array, "part covariat
             if covariates.ndim == 1:
                 best = put(best, (slice(None), covariates), xp.maximum(best[:, covariates], own))
     return best
-
-
-def _find_pairs(outlines: Array, scores: Float[Array, "output row"], odds: Array, count: int) -> Int[Array, "pair 2"]:
-    """The pairs whose products have the largest sandwich score statistics."""
-    xp, (p, _, rows) = namespace(outlines, scores), outlines.shape
-    every = -(-rows // (8 * terms.SAMPLED_ROWS))
-    size = int(np.clip((PAIR_WORK * every / (rows * len(scores))) ** 0.5 // 3, 8, 256))
-    among = largest(odds, min(p, size))
-    # Normal scores stand in for the line, so that no outlying value decides.
-    features = outlines[among, 1:4, ::every].clip(-3, 3).swapaxes(0, 1).reshape(3 * len(among), -1)
-    scores = scores[:, ::every]
-    squares = in_turn(lambda score: ((features * score) @ features.T) ** 2, scores).sum(axis=0)
-    rooted = features**2 * (scores**2).sum(axis=0) ** 0.5
-    variances = rooted @ rooted.T
-    chi = (squares / (variances + 1e-3 * variances.mean() + 1e-30)).reshape(3, len(among), 3, len(among))
-    evidence = (0.4 * len(scores) * chi + _PRODUCT_ODDS[:, None, :, None]).max(axis=0).max(axis=1)
-    heredity = _heredity(odds[among])
-    evidence = xp.where(np.tri(len(among), k=-1, dtype=bool), evidence + heredity[:, None] + heredity, -np.inf)
-    best = largest(evidence.ravel(), count)
-    return xp.stack([among[best // len(among)], among[best % len(among)]], axis=1)
-
-
-def _find_corners(outlined: Outlined, likelihood: Any, state: State, scores: Array, priority: Array) -> tuple[corners.Corners, Array]:
-    (sheet, layout, _), part = outlined, np.repeat(np.arange(len(likelihood.parts)), likelihood.parts)
-    among, noise = largest(priority, min(len(priority), CORNER_COVARIATES)), state.dispersion[part]
-    left = corners.Scores(scores / noise, state.shrinkage.geometry.information[part] / noise)
-    count = CORNERS[scores.shape[1] >= MANY_ROWS]
-    arguments = sheet.values[among], layout.scales.knots[among], likelihood.weights[0]
-    found, evidence = corners.search(*arguments, left, count, sheet.gaps)
-    return found._replace(covariates=among[found.covariates]), evidence > np.log(math.comb(len(priority) + sheet.omitted, 2)) + GATE
-
-
-def _heredity(odds: Array) -> Array:
-    """A covariate that matters alone is likelier to matter in a pair."""
-    xp = namespace(odds)
-    return xp.log(0.5 + 1.5 / (1 + xp.exp(-odds.clip(-30, 30))))
 
 
 def outline(sheet: Sheet) -> Outlined:
@@ -200,11 +132,13 @@ def learn(
     free: Array = 0,
     kept: int = 0,
     pairs: bool = True,
+    rough_folds: bool = False,
 ) -> Fitted:
     """Fit each lane of ``likelihood``.
 
     ``tilt`` adds to each covariate's log odds of being present, and ``free`` gives it that many unpenalised functions.
-    ``kept`` is at least the number of covariates that have any.
+    ``kept`` is at least the number of covariates that have any. With ``rough_folds`` the other lanes take only a few
+    rounds from the first one's fit, which is too few for a nuisance.
     """
     sheet, layout, outlines = outlined
     xp, (p, rows), parts = namespace(sheet.values, likelihood.weights), sheet.values.shape, len(likelihood.parts)
@@ -214,15 +148,13 @@ def learn(
     room = MOST_VALUES / (rows * (n_curves * layout.means.shape[1] + n_pairs * terms.LEADING**2) + 1)
     n_curves, n_pairs = (min(count, math.ceil(count * room)) for count in (n_curves, n_pairs))
     n_curves = max(n_curves, min(kept, p))
-    real = False
-    curves, chosen, pair_tilt = xp.arange(n_curves), layout.pairs, tilt[:, :0]
+    curves, joint, first = xp.arange(n_curves), None, likelihood._replace(weights=likelihood.weights[:1])
     declared = np.array(sheet.levels, int)[list(sheet.factors)] > 2
     factors = np.arange(min(len(declared), declared.sum() + LABELLED))
     if n_pairs or n_curves < p or len(factors) < len(declared):
-        first = likelihood._replace(weights=likelihood.weights[:1])
         columns = expand(layout, sheet.values, outlines)
         state = averaging.fit(
-            columns, _families(sheet, layout, columns, prior, tilt, pair_tilt, 0 * free), first, PILOT_ROUNDS
+            columns, _families(sheet, layout, columns, prior, tilt, 0 * free, None), first, PILOT_ROUNDS
         )
         odds = _covariate_odds(layout, state).max(axis=0)
         if n_curves < p:
@@ -231,15 +163,12 @@ def learn(
         if len(factors) < len(declared):
             factors = largest(xp.where(declared, np.inf, state.odds[-2][:, :, 0].max(axis=0)), len(factors))
         if n_pairs:
-            scores = first.pull(first.local(state.index, state.cutoff))[0][:, 0]
-            chosen = _find_pairs(outlines, scores, odds, n_pairs)
-            allowed = xp.where(tilt > -np.inf, 0, tilt)
-            pair_tilt = (_heredity(odds) + allowed)[:, chosen].sum(axis=2).astype(np.float32)
-            if prior.detail >= 1:
-                found, real = _find_corners(outlined, first, state, scores, put(odds, chosen[:3], np.inf))
-                layout, own = layout._replace(corners=found), found.covariates
-                own = _heredity(odds)[own[:, :2]].sum(axis=1) + allowed[:, own].sum(axis=2)
-                pair_tilt = xp.concatenate([pair_tilt, single(own)], axis=1)
+            part = np.repeat(np.arange(parts), first.parts)
+            scores, noise = first.pull(first.local(state.index, state.cutoff))[0][:, 0], state.dispersion[part]
+            left = corners.Scores(scores / noise, state.shrinkage.geometry.information[part] / noise)
+            counts = n_pairs, CORNERS[rows >= MANY_ROWS] * (prior.detail >= 1)
+            joint = interactions.find(outlined, left, first.weights[0], odds, tilt, counts)
+            layout = layout._replace(pairs=joint.pairs, corners=joint.corners)
     weights = likelihood.weights[0]
     means = in_pieces(
         lambda x, knots: terms.ramp_means(x, knots, weights),
@@ -247,11 +176,14 @@ def learn(
         layout.means.shape[1],
     )
     outlined_count = p * (n_curves < p)
-    layout = layout._replace(outlines=layout.outlines[:outlined_count], curves=curves, means=means, pairs=chosen)
+    layout = layout._replace(outlines=layout.outlines[:outlined_count], curves=curves, means=means)
     layout = layout._replace(factors=layout.factors[factors], known=layout.known[factors])
     columns = expand(layout, sheet.values, outlines[:outlined_count])
-    families = _families(sheet, layout, columns, prior, tilt, pair_tilt, free, real)
-    return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, MOST_ROUNDS))
+    families = _families(sheet, layout, columns, prior, tilt, free, joint)
+    if not rough_folds:
+        return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, MOST_ROUNDS))
+    start = averaging.in_lanes(averaging.fit(columns, families, first, MOST_ROUNDS), len(likelihood.weights))
+    return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, FOLD_ROUNDS, start))
 
 
 def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fitted:

@@ -17,6 +17,8 @@ from .sheets import Function, Sheet, over_rows
 # How reluctant an effect is to take a covariate or a pair, and a main effect.
 EFFECT, MAIN_EFFECT = Prior((2.0,), (3.0,)), Prior((1.0,), (0.5,))
 JOINT = Prior(MAIN_EFFECT.single + EFFECT.single, MAIN_EFFECT.pair + EFFECT.pair)
+# With more rows than this, a fold's fit differs so little from the whole one that it can start there.
+TALL = 20_000
 # The joint covariance has at most this many directions for each contrast, this many in all, and this many values.
 DIRECTIONS, ALL_DIRECTIONS, DIRECTION_VALUES = 160, 512, 2**26
 
@@ -67,7 +69,9 @@ def regress(sheet: Sheet, task: Task, *, additive: bool = False, **beliefs: Any)
     else:
         likelihood = Regression(target, multipliers, weights, threshold, design, (len(loadings),))
     prior = JOINT if task.joint else EFFECT
-    fitted = averaged.learn(averaged.outline(sheet), likelihood, prior, pairs=not additive, **beliefs)
+    fitted = averaged.learn(
+        averaged.outline(sheet), likelihood, prior, pairs=not additive, rough_folds=len(target) > TALL, **beliefs
+    )
     anchor = averaged.average_of(fitted)
     if bends:
         fitted = averaged.bend(fitted, likelihood, task.folds)

@@ -71,6 +71,14 @@ class Layout(NamedTuple):
         return np.pad(np.tile((cubic[:, None] | cubic).ravel(), len(self.pairs)), (sum(sizes[:3]), sum(sizes[4:])))
 
 
+class Outlined(NamedTuple):
+    """A sheet with what every model of it needs."""
+
+    sheet: Sheet
+    layout: Layout
+    outlines: Float[Array, "covariate function row"]
+
+
 def in_pieces(function: Callable, arguments: tuple, width: int) -> Array:
     """``function`` of (covariate, ...) arrays, a few covariates at a time."""
     count, rows = arguments[0].shape

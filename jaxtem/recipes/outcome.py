@@ -14,9 +14,9 @@ from ..kernels.contrasts import coding
 from ..kernels.design import Blocks, Design
 from ..kernels.likelihoods import Choice, Regression
 from ..learners import averaged
-from ..learners.averaged import Fitted, Outlined
+from ..learners.averaged import Fitted
 from ..learners.regression import JOINT
-from ..learners.sheets import Function
+from ..learners.sheets import Function, Outlined
 from ..task import Task
 from . import outliers
 

@@ -11,8 +11,8 @@ from ..kernels.contrasts import coding
 from ..kernels.design import Design
 from ..kernels.likelihoods import Choice
 from ..learners import averaged
-from ..learners.averaged import Outlined, Prior
-from ..learners.sheets import Function
+from ..learners.averaged import Prior
+from ..learners.sheets import Function, Outlined
 
 PRIOR = Prior((1.0,), (0.5,), detail=0.5)
 

@@ -5,7 +5,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from studies import mse, trial
 
-import jaxtem
 from jaxtem import RobustCATE, designs
 from jaxtem.learners import Additive, Boosting, Forest, Network
 
@@ -59,11 +58,35 @@ def test_every_learner_handles_three_arms_with_intervals_and_importances(name):
     assert model._band() is band and (narrow[1] - narrow[0] < (upper - lower)[:50]).all()
 
 
-def test_the_default_is_accurate_and_covers_under_outliers_and_interactions():
-    both = {"additive": designs.outliers(1000), "not additive": designs.outliers(1000, additive=False)}
-    means = jaxtem.summarize(jaxtem.simulate(both, RobustCATE(), replicates=4, level=0.95)).droplevel("model")
-    assert means.loc["additive", "mse"] < 0.7 and means.loc["not additive", "mse"] < 11
-    assert (means["coverage"] > 0.9).all() and means.loc["additive", "width"] < 3
+@pytest.mark.parametrize(("additive", "most"), [(True, 0.5), (False, 1.3)])
+def test_the_default_is_accurate_and_covers_under_outliers_and_interactions(additive, most):
+    design, found = designs.outliers(1000, additive=additive), []
+    for data in map(design.sample, range(6)):
+        model, new = RobustCATE().fit(data.X, data.y, treatment=data.treatment), design.sample(99)
+        (lower, upper), effect = model.predict_interval(new.X), np.ravel(new.effect)
+        found.append([mse(model.predict(new.X), effect), np.mean((lower <= effect) & (effect <= upper))])
+    error, covered = np.mean(found, axis=0)
+    assert error < most and 0.92 < covered < 0.995
+
+
+@pytest.mark.parametrize("box", ["a > 0 and b > 0.5", "a > 0 and b < 0 and d > -0.3", "(a > 0) != (e > 0)"])
+def test_the_default_finds_thresholds_that_act_together(box):
+    X, _, arm, _ = trial(n=1000)
+    effect = 4 * X.eval(box).to_numpy()
+    model = RobustCATE().fit(X, X.c + effect * arm + np.random.default_rng(1).normal(size=1000), treatment=arm)
+    # Smooth products of two covariates leave a fifth of the variance.
+    assert mse(model.predict(X), effect) < effect.var() / 15
+
+
+def test_an_effect_that_follows_the_baseline_risk_is_found_though_no_single_covariate_shows_it():
+    rng = np.random.default_rng(0)
+    X, arm = rng.normal(size=(1000, 20)), rng.integers(2, size=1000)
+    risk = X.sum(axis=1) / np.sqrt(20)
+    y, effect = 2 * risk + 0.4 * risk * arm + rng.normal(size=1000), 0.4 * risk
+    errors = [
+        mse(RobustCATE(learner=each).fit(X, y, treatment=arm).predict(X), effect) for each in ("auto", "additive")
+    ]
+    assert errors[0] < errors[1] / 2
 
 
 def test_the_default_follows_a_multiplicative_surface():
