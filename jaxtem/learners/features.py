@@ -41,7 +41,7 @@ class Features:
         numbers = table.levels == 0
         pairs: list[tuple] = [(column, cls.VALUE) for column in np.flatnonzero(numbers)]
         pairs += [(column, cls.MISSING) for column in np.flatnonzero(numbers & np.isnan(table.values).any(axis=0))]
-        most = max(MANY_LEVELS, MOST_INDICATORS // max(np.count_nonzero(table.levels > MANY_LEVELS), 1))
+        most = max(MANY_LEVELS, MOST_INDICATORS // max(int((table.levels > MANY_LEVELS).sum()), 1))
         for column in np.flatnonzero(~numbers):
             pairs += [(column, level) for level in _marked(table.values[:, column], table.levels[column], most)]
         source, level = np.array(pairs, int).reshape(-1, 2).T

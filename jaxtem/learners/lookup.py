@@ -47,7 +47,7 @@ class Segments(NamedTuple):
 
 def _probes(knots: Float[np.ndarray, "term knot"]) -> Float[np.ndarray, "term probe"]:
     """Each segment's end, and then each one's middle. The outer segments are flat, so their two probes are the same."""
-    outer = np.zeros_like(knots[:, :1]) + np.float32([terms.BELOW_ALL**0.75, np.nan])
+    outer = np.zeros_like(knots[:, :1]) + np.array([terms.BELOW_ALL**0.75, np.nan], np.float32)
     middles = (knots[:, :-1] + knots[:, 1:]) / 2
     # Between neighbouring floats there is no middle.
     middles = np.where(middles > knots[:, :-1], middles, knots[:, 1:])
@@ -71,7 +71,7 @@ class Lookup:
             if len(covariates):
                 parts = coef[:, 1:paired, None] * expand(alone, _probes(knots)).dense[1:]
                 probed = np.zeros((len(coef), len(knots), parts.shape[2]), np.float32)
-                np.add.at(probed, (slice(None), owners[1:paired]), parts)
+                np.add.at(probed.swapaxes(0, 1), owners[1:paired], parts.swapaxes(0, 1))
                 self._alone.append(Segments.through(covariates, knots[covariates], probed[:, covariates]))
 
         self._sides = []

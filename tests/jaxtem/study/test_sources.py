@@ -38,7 +38,7 @@ def test_the_event_is_known_by_its_label_whatever_comes_first(labels, form):
     for event in (EVENT, ~EVENT):
         study = read_study(X, form(np.array(labels)[1 * event]), ARM)
         np.testing.assert_array_equal(study.y, event)
-        assert study.event == labels[1]
+        assert study.outcome.event == labels[1]
 
 
 def test_summaries_name_the_event(tmp_path):
