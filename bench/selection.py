@@ -93,7 +93,9 @@ def null(replicates: int = 200) -> None:
 def screened(draw, seed: int, extra: int = 20) -> np.ndarray:
     """The p-values of a study's columns and of further ones, half of which describe its clusters or strata."""
     data = draw(rng := np.random.default_rng(seed))
-    block = data.keywords.get("groups", data.keywords.get("strata", np.arange(len(data.y))))
+    # Where the effect differs by stratum, a column that describes the stratum is a true modifier.
+    blocks = data.keywords if np.ptp(data.effect) == 0 else {}
+    block = blocks.get("groups", blocks.get("strata", np.arange(len(data.y))))
     X = np.hstack([data.X, rng.normal(size=(len(block), extra)), rng.normal(size=(block.max() + 1, extra))[block]])
     return jaxtem.screen(X, data.y, **data.keywords)["p_value"].to_numpy()
 
