@@ -76,8 +76,8 @@ def _on_ranks(design):
     scale = np.pi / 2
 
     def draw(rng, n):
-        X, y, treatment, effect = design.sample(int(rng.integers(2**31)), n)
-        return ndtr(X / scale), y, treatment, effect
+        data = design.sample(int(rng.integers(2**31)), n)
+        return ndtr(data.X / scale), data.y, data.treatment, data.effect
 
     return designs.Sampler(design.n, draw, modifiers=design.modifiers)
 
