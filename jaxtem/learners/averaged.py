@@ -31,6 +31,8 @@ LABELLED = 4
 CURVES, PAIRS, CORNERS, MANY_ROWS = (12, 20), (6, 14), (2, 6), 3000
 # Interactions wait this many rounds, or they could take over their covariates' own curves. A certain corner need not.
 WAIT = 2
+# The pool of the pairs and corners.
+INTERACTIONS = 1
 # Very tall tables get fewer curves and pairs, so that these hold at most this many values.
 MOST_VALUES = 2**28
 
@@ -71,7 +73,10 @@ def _families(
         roots = terms.curve_roots(layout.scales.take(layout.curves), block, functions)
         add(roots, terms.CURVE_SHARES, layout.means.shape[1], own, (functions > 0) & (own[0] > -np.inf))
     if joint is not None:
-        pooled = {"pool": 1, "reluctance": single(prior.pair) * single(math.comb(len(sheet.levels) + sheet.omitted, 2))}
+        pooled = {
+            "pool": INTERACTIONS,
+            "reluctance": single(prior.pair) * single(math.comb(len(sheet.levels) + sheet.omitted, 2)),
+        }
         add(
             [terms.diagonal_roots(terms.PAIR_SHAPES)],
             terms.PAIR_SHARES,
@@ -186,13 +191,27 @@ def learn(
     return Fitted(layout, columns, families, averaging.fit(columns, families, likelihood, FOLD_ROUNDS, start))
 
 
+def _without_interactions(fitted: Fitted) -> tuple[list[Family], State]:
+    """A start at which they wait again. A bend explains products too, and the first there keeps the other out."""
+    state, joint = fitted.state, [family.pool == INTERACTIONS for family in fitted.families]
+    widths = [family.tilt.shape[1] * family.width for family in fitted.families]
+    geometry, kept = state.shrinkage.geometry, ~np.repeat([False, *joint], [1, *widths])
+    coef = averaging.uncentred(averaging.uncentred(state.coef, geometry, -1) * kept, geometry)
+    families = [
+        each._replace(wait=(averaging.RESUMED + WAIT) * own) for each, own in zip(fitted.families, joint, strict=True)
+    ]
+    return families, state._replace(
+        coef=coef, beliefs=[each * (not own) for each, own in zip(state.beliefs, joint, strict=True)]
+    )
+
+
 def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fitted:
     """Let the link of a regression bend about ``average_of`` the fit, if held-out rows gain by it.
 
     On the rows that it was fitted to, a bend always seems to help: it sharpens whatever noise the terms have taken.
     """
     xp, straight, weights = namespace(fitted.state.coef), fitted.state, likelihood.weights[0]
-    bent = likelihood._replace(anchor=average_of(fitted))
+    bent, (families, additive) = likelihood._replace(anchor=average_of(fitted)), _without_interactions(fitted)
 
     def held_out(model: Regression, index: Array) -> Local:
         own = xp.take_along_axis(index, folds[None, None] + 1, axis=1)
@@ -200,13 +219,16 @@ def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fi
 
     def gain(count: int) -> Array:
         part = columns[:, :count]
-        gram, pull = (part.T * weights) @ part, (part.T * weights) @ losses.score(before, straight.cutoff)[:, None]
+        gram, pull = (
+            (part.T * weights) @ part,
+            (part.T * weights) @ losses.score(local.errors[0], straight.cutoff)[:, None],
+        )
         return (
             pull * solve(gram * single(1 + 1e-4 * np.eye(count)) + 1e-9 * xp.eye(count, dtype=gram.dtype), pull)
         ).sum()
 
     def refit() -> State:
-        state = averaging.fit(fitted.columns, fitted.families, bent, MOST_ROUNDS, straight)
+        state = averaging.fit(fitted.columns, families, bent, MOST_ROUNDS, additive)
         after = held_out(bent, state.index).errors[0]
         saved = weights * (losses.value(before, straight.cutoff) - losses.value(after, straight.cutoff))
         # The gain must also stand out from its own noise, or one far row could win it.
@@ -214,8 +236,10 @@ def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fi
         return either(gains, lambda: state._replace(index=state.index[:1]), lambda: straight)
 
     # Tukey's test of the squared index spares the refit where it could not gain.
-    local, outputs = held_out(likelihood, straight.index), len(likelihood.multipliers)
-    before, index = local.errors[0], xp.take_along_axis(straight.index[0], folds[None] + 1, axis=0)[0] - bent.anchor
+    index = likelihood.combine(fitted.columns.values(additive.coef), additive.coef[:, :, -1])
+    local, outputs = held_out(likelihood, index), len(likelihood.multipliers)
+    before = held_out(likelihood, straight.index).errors[0]
+    index = xp.take_along_axis(index[0], folds[None] + 1, axis=0)[0] - bent.anchor
     columns = xp.concatenate([likelihood.multipliers * local.slopes[0] * index**power for power in range(3)]).T
     columns = likelihood.design.within(columns, weights[:, None])
     noise = weights**2 @ losses.score(before, straight.cutoff) ** 2 / weights.sum()

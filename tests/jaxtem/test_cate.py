@@ -71,9 +71,9 @@ def test_the_default_is_accurate_and_covers_under_outliers_and_interactions(addi
 
 @pytest.mark.parametrize("box", ["a > 0 and b > 0.5", "a > 0 and b < 0 and d > -0.3", "(a > 0) != (e > 0)"])
 def test_the_default_finds_thresholds_that_act_together(box):
-    X, _, arm, _ = trial(n=1000)
+    X, _, arm, _ = trial(n=2000)
     effect = 4 * X.eval(box).to_numpy()
-    model = RobustCATE().fit(X, X.c + effect * arm + np.random.default_rng(1).normal(size=1000), treatment=arm)
+    model = RobustCATE().fit(X, X.c + effect * arm + np.random.default_rng(1).normal(size=2000), treatment=arm)
     # Smooth products of two covariates leave a fifth of the variance.
     assert mse(model.predict(X), effect) < effect.var() / 15
 

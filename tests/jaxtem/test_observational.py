@@ -64,7 +64,7 @@ def test_nsw_against_survey_controls_recovers_the_experiment_and_says_that_the_a
     X, y, arm = hard_cases.nsw_and_cps()
     model = ModifierSelector().fit(X, y, treatment=arm)
     assert model.average_effects(target="treated").loc[1, "estimate"] == pytest.approx(1794, abs=800)
-    assert "overlap" in str(model.summary()).splitlines()[0]
+    assert str(model.summary()).split("\n\n")[1].startswith("Lack of overlap")
 
 
 @both
