@@ -54,6 +54,11 @@ def _probes(knots: Float[np.ndarray, "term knot"]) -> Float[np.ndarray, "term pr
     return np.hstack([knots, outer, knots[:, :1], middles, outer])
 
 
+def _total(parts: Float[np.ndarray, "index term row"]) -> Float[np.ndarray, "index row"]:
+    """NumPy's order of summation depends on the number of rows. In double precision that does not show."""
+    return parts.sum(axis=1, dtype=np.float64).astype(np.float32)
+
+
 class Lookup:
     """The first lane of a function."""
 
@@ -87,12 +92,13 @@ class Lookup:
     def at(self, values: Float[np.ndarray, "covariate row"]) -> Float[np.ndarray, "index row"]:
         function, layout, ones = self._function, self._function.layout, np.ones((1, values.shape[1]), np.float32)
         codes = terms.level_codes(values[layout.factors], layout.known)
-        index = Columns(np.vstack([ones, *layout.corners.columns(values)]), codes, layout.known.shape[1]).values(
-            self._direct
-        )
+        dense = np.vstack([ones, *layout.corners.columns(values)])
+        # BLAS would round a row differently in another batch.
+        index = _total(self._direct[:, : len(dense), None] * dense)
+        index += Columns(0 * ones, codes, layout.known.shape[1]).values(self._direct[:, len(dense) - 1 :])
         for segments in self._alone:
-            index += segments.at(values).sum(axis=1)
+            index += _total(segments.at(values))
         if self._sides:
             first, second = (side.at(values) for side in self._sides)
-            index += (second.reshape(len(index), -1, ones.size) * first.reshape(-1, ones.size)).sum(axis=1)
+            index += _total(second.reshape(len(index), -1, ones.size) * first.reshape(-1, ones.size))
         return function.linked(index, function.coef[:, 0, -1:])[0]

@@ -131,13 +131,13 @@ class Surface:
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         """(row, index) values."""
+        if not len(values):
+            return np.zeros((0, len(self.function.coef)))
         lookup = self._lookup
 
         def piece(run: slice) -> np.ndarray:
-            # NumPy would sum a single row's terms in another order than a batch's.
-            rows = values[run] if (count := run.stop - run.start) > 1 else values[run].repeat(2, axis=0)
             with np.errstate(all="ignore"):
-                return lookup.at(self._coded(rows))[:, :count]
+                return lookup.at(self._coded(values[run]))
 
         return np.hstack(lanes.run(piece, memory.cached_rows(len(values), lookup.width)), dtype=np.float64).T
 
@@ -190,7 +190,10 @@ class Averaged:
         """(row, contrast) values of one covariate's centred curve, in an additive fit."""
         function = self.direct.function
         coef = function.coef[:, 0] * (function.layout.owners() == term)
-        return self.direct.over(self.direct.alone(term, x), lambda columns: columns.values(coef)) - coef @ self.means
+        assert self.means is not None
+        # A curve's columns are centred already, so their means are only rounding error.
+        centre = coef @ np.where(abs(self.means) > 1e-6, self.means, 0)
+        return self.direct.over(self.direct.alone(term, x), lambda columns: columns.values(coef)) - centre
 
 
 @dataclass(frozen=True, eq=False)

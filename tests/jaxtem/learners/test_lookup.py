@@ -35,4 +35,4 @@ def test_a_look_up_gives_the_product_with_all_the_columns(padding, arms, binary)
     for surface, read in [(fitted.guide.arms, rows), (fitted.direct, fitted.parts(rows)[0])]:
         expected = surface.over(read, surface.function.at)
         np.testing.assert_allclose(surface.predict(read), expected, atol=1e-5 * abs(expected).max())
-        np.testing.assert_array_equal(surface.predict(read[7:8]), surface.predict(read)[7:8])
+        np.testing.assert_array_equal([surface.predict(row[None])[0] for row in read[:40]], surface.predict(read)[:40])
