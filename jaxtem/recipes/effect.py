@@ -15,7 +15,9 @@ from ..task import Task
 from .adjustment import Adjustment
 
 # A covariate that surely predicts the outcome is this many times likelier to modify the effect.
-HEREDITY = 12.0
+HEREDITY = 30.0
+# Noise keeps a fair chance of a tiny main effect. This power of the chance leaves those that surely have one.
+SURELY = 4
 # The expected outcome itself is this many times likelier to modify it than an average covariate.
 BY_PROGNOSIS = 5.0
 SHARES = np.linspace(0, 1, 21, dtype=np.float32)
@@ -53,6 +55,7 @@ def blend(sheet: Sheet, task: Task, fitted: Adjustment, prognostic: Float[Array,
     if fitted.function is None:
         direct = regress(sheet, task)
         return Blended(direct, xp.zeros((), np.float32), 0 * direct.held_out[0], direct.held_out)
+    prognostic = prognostic**SURELY
     odds = 1 + (HEREDITY - 1) * prognostic
     odds = xp.append(odds * len(odds) / (odds.sum() + 1e-9), BY_PROGNOSIS * prognostic.max(initial=1e-3))
     direct = regress(sheet, task, tilt=xp.log(odds).astype(np.float32))

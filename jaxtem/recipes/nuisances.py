@@ -27,7 +27,7 @@ from .completion import Models
 from .remainder import with_remainder
 from .survey import NONE, Survey, is_whole, outcome_target, survey
 
-# Beyond this many rows the models are fitted to a sample, which grows as the root of the rows. Their errors enter
+# Beyond this many rows the models are fitted to a sample, which later grows as the root of the rows. Their errors enter
 # an average as a product, so that keeps them below its standard error.
 ALL_ROWS = 2**14
 # Units of up to this many rows are sampled whole.
@@ -135,7 +135,7 @@ def _sample(study: Study, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
     rows, units = len(study.y), study.design.units
     if rows <= ALL_ROWS:
         return None
-    counts, size = np.bincount(study.arm), np.sqrt(rows * ALL_ROWS)
+    counts, size = np.bincount(study.arm), max(ALL_ROWS, np.sqrt(rows * ALL_ROWS) / 2)
     chance, rng = (
         np.maximum(size / rows, size / study.n_arms / 2 / counts).clip(max=1)[study.arm],
         generator(seed, "rows"),
