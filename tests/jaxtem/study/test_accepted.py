@@ -80,9 +80,11 @@ def test_a_memory_mapped_file_gives_the_same_result(entry, tmp_path):
 
 
 @every_entry
-def test_one_mistyped_outcome_barely_moves_the_result(entry):
-    result = ENTRY_POINTS[entry](X, np.where(np.arange(len(Y)) == 17, 9999, Y), treatment=ARM)
-    assert np.linalg.norm(result - clean(entry)) < (0.3 if entry == "rule" else 0.12) * np.linalg.norm(clean(entry))
+def test_one_mistyped_outcome_is_named_and_moves_only_the_values_that_use_it_as_given(entry):
+    with pytest.warns(UserWarning, match="far from all its other values in row 17: 9999"):
+        result = ENTRY_POINTS[entry](X, np.where(np.arange(len(Y)) == 17, 9999, Y), treatment=ARM)
+    moved = np.linalg.norm(result - clean(entry)) / np.linalg.norm(clean(entry))
+    assert moved > 1 if entry == "evaluate" else moved < (0.3 if entry == "rule" else 0.12)
 
 
 @every_entry
