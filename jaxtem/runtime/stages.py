@@ -122,16 +122,16 @@ class Stage:
         return jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-def on_host(size: int | None = None) -> bool:
+def on_host(size: int) -> bool:
     """Whether ``run`` would use NumPy for a function of this ``size``. Only compiled code needs padded arrays."""
-    return memory.on_cpu() if size is None else size <= memory.SMALL_DESIGN
+    return size <= memory.SMALL_DESIGN
 
 
-def run(function: Callable, *arrays: Any, size: int | None = None, **static: Any) -> Any:
+def run(function: Callable, *arrays: Any, size: int = 0, **static: Any) -> Any:
     """``function(*arrays, **static)`` for a single fit, with NumPy results. ``static`` must be hashable.
 
     ``size`` is the number of values that the function works on; it is compiled when they repay that. Leave it out
-    for a whole recipe of dense products, which NumPy does as fast as XLA: that is compiled only for an accelerator.
+    for a whole recipe, which takes far longer to compile than to run once. Any ``Stage`` within it is still compiled.
     Compiled code is in single precision, and NumPy keeps the types that it is given.
     """
     if not on_host(size):
