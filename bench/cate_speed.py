@@ -34,7 +34,7 @@ def peer_seconds(name: str, n: int, limit: float) -> float:
 
 
 def default_beside_peers(n: int, patience: float) -> dict:
-    """On the design that is not additive, where jaxtem must boost as well."""
+    """On the design that is not additive, which is the slower."""
     ours = warm(fit_and_predict(jaxtem.RobustCATE(), outliers(n, additive=False).sample(2027)))
     times = {
         name: fresh(peer_seconds, name, n, max(patience * ours, 20))

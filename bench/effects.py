@@ -26,6 +26,22 @@ def skewed(kind: str) -> Sampler:
     return Sampler(2000, draw)
 
 
+JOINT = {
+    "two thresholds": lambda X: 3.0 * (X[:, 0] > 0) * (X[:, 1] > 0.5),
+    "three thresholds": lambda X: 4.0 * (X[:, :3] > 0).all(axis=1),
+    "either but not both": lambda X: 2 * np.sign(X[:, 0] * X[:, 1]),
+    "a slope past a threshold": lambda X: 2 * X[:, 0] * (X[:, 1] > 0.7),
+}
+
+
+def acting_together(effect) -> Sampler:
+    def draw(rng, n):
+        X, arm = rng.normal(size=(n, 10)), rng.integers(2, size=n)
+        return X, X[:, 3] + arm * effect(X) + rng.normal(size=n), arm, effect(X)
+
+    return Sampler(2000, draw)
+
+
 def table(designs, models, replicates, columns, **options):
     return jaxtem.summarize(jaxtem.simulate(designs, models, replicates=replicates, **options))[[*columns, "errors"]]
 
@@ -43,6 +59,9 @@ if __name__ == "__main__":
     others = {"not additive": outliers(1000, additive=False), "no outliers": outliers(1000, share=0.0)}
     pair = {"default": RobustCATE(), "squared": RobustCATE(loss="squared")}
     show("The default beside squared loss", table(others, pair, replicates, measures, level=0.95))
+
+    designs = {name: acting_together(effect) for name, effect in JOINT.items()}
+    show(f"Covariates that act together, {few} replicates", table(designs, RobustCATE(), few, measures, level=0.95))
 
     ratio = {"mean ratio": lambda model, _, test: model.predict(test.X).mean() / test.effect.mean()}
     designs = {kind: skewed(kind) for kind in ("binary", "log-normal")}

@@ -33,6 +33,7 @@ SUITES = {
     },
     "trials": {
         **{f"matched sets of {size}": partial(studies.matched_sets, members=size) for size in (2, 3, 4, 6)},
+        "matched pairs, no modifier": partial(studies.matched_sets, slope=0.0),
         "paired clusters, 20 pairs": studies.paired_clusters,
         "paired clusters, 10 pairs": partial(studies.paired_clusters, pairs=10),
         "paired clusters, 5 to 200 rows": partial(studies.paired_clusters, sizes=(5, 200)),

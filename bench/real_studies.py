@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import real_data
 from measuring import seconds, show
 
@@ -43,8 +44,25 @@ def across_seeds(folder: str) -> dict:
     }
 
 
+def losses_chosen(X, y, keywords, runs: int = 10) -> dict:
+    """How often each loss is chosen, with another seed and order of the rows each time."""
+    chosen = []
+    for seed in range(runs):
+        order = np.random.default_rng(seed).permutation(len(y))
+        shuffled = {name: np.asarray(each)[order] for name, each in keywords.items()}
+        model = jaxtem.ModifierSelector(random_state=seed)
+        chosen.append(
+            model.fit(pd.DataFrame(X).iloc[order].reset_index(drop=True), np.asarray(y)[order], **shuffled).loss_
+        )
+    return {loss: chosen.count(loss) for loss in ("squared", "huber")}
+
+
 if __name__ == "__main__":
     folder = sys.argv[1]
+    studies = {name: getattr(real_data, name)(folder) for name in ("actg175", "star", "hillstrom", "hypertension")}
+    for data in map(jaxtem.designs.outliers(1000).sample, range(2)):
+        studies[f"outliers {len(studies) - 4}"] = data.X, data.y, {"treatment": data.treatment}
+    show("The choice of loss", {name: losses_chosen(*study) for name, study in studies.items()})
     show(
         "ACTG 175: a fresh process, from import to predictions",
         {name: {"s": cold_start(folder, code)} for name, code in COLD_STARTS.items()},
