@@ -21,7 +21,8 @@ from ..study import options
 from ..study.covariates import Table
 from ..study.reading import Study
 from ..task import Task
-from .effect import EffectEstimator, Shape, Training
+from .effect import EffectEstimator
+from .state import Shape, Training
 
 LEARNERS: dict[str, Any] = {"additive": Additive, "boosting": Boosting, "forest": Forest, "network": Network}
 

@@ -4,8 +4,8 @@ import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,96 +13,33 @@ from sklearn.base import RegressorMixin
 
 from ..kernels.contrasts import coding, combine
 from ..learners.base import Band, Fit
-from ..recipes.balancing import TARGETS, Scores
+from ..recipes.balancing import TARGETS
 from ..recipes.baseline import Baseline, fit_baseline
-from ..recipes.nuisances import ALL_ROWS, Nuisances, Recipe, fit_nuisances
+from ..recipes.nuisances import Nuisances, Recipe, fit_nuisances
 from ..recipes.pipelines import Pipeline
-from ..recipes.survey import is_whole
 from ..reports import averages, balance, importance
 from ..reports.cells import Scored
 from ..reports.layout import Summary
 from ..reports.result import EffectResult, TrainingRows
 from ..reports.scales import read_scale
 from ..reports.subgroups import crossed_table
-from ..reports.summary import Facts, describe, model_summary
+from ..reports.summary import describe, model_summary
 from ..reports.survival import SurvivalCurves
 from ..runtime import lanes
 from ..study import options
 from ..study.covariates import Table
 from ..study.new_rows import Frame, read_rows
-from ..study.reading import KEYWORDS, Study, read_study
+from ..study.reading import KEYWORDS, read_study
 from ..study.subgroups import read_subgroups
 from ..study.survival import as_fold
 from ..task import Task
 from .reporting import Reporting
+from .state import Effect, Plan, Shape, Training
 
-Plan = TypeVar("Plan")
 Result = TypeVar("Result")
 
 # The balance of more covariates than this would take longer than the fit, so a file holds it only if it was asked for.
 MOST_BALANCE_SAVED = 4096
-
-
-@dataclass(frozen=True, eq=False)
-class Effect:
-    """A fitted effect, on an outcome that was divided by ``scale``."""
-
-    model: Any
-    scale: float
-    averages: averages.Means
-    facts: Facts
-    span: float = np.inf
-    """The most by which two arms can differ: the distance between a binary outcome's values, or a horizon."""
-
-    def contrasts(self, values: np.ndarray) -> np.ndarray:
-        """The model's (row, contrast) predictions, drawn in where two arms would differ by more than ``span``."""
-        predictions = self.model.predict(values)
-        if np.isinf(self.span):
-            return predictions
-        widest = np.ptp(combine(predictions, coding(predictions.shape[1] + 1).T), axis=1) * self.scale
-        return predictions / (widest / self.span * (1 + 1e-12)).clip(min=1)[:, None]
-
-
-@dataclass(frozen=True, eq=False)
-class Training(Generic[Plan]):
-    """The training rows. They stay in memory for work that is done on request, and are never saved."""
-
-    nuisances: Nuisances
-    table: Table
-    task: Task
-    fit: Fit
-    scores: Scores
-    """For the average over all rows."""
-    plan: Plan
-    """The estimator's own options, as they were at ``fit``."""
-    fingerprint: int | None = None
-
-    @property
-    def study(self) -> Study:
-        return self.nuisances.study
-
-    def scores_for(self, target: str) -> Scores:
-        return self.scores if target == "all" else self.nuisances.scores(target)
-
-    def unchanged(self) -> Study:
-        """The study, for work that passes over X again."""
-        if self.fingerprint not in (None, self.study.covariates.fingerprint()):
-            raise ValueError("X has changed since fit. It was too large to copy, so restore it or fit again.")
-        return self.study
-
-
-class Shape(NamedTuple):
-    """What is known of a simulated study before it is drawn."""
-
-    rows: int
-    covariates: int
-    modifiers: int
-    intervals: bool
-
-    @property
-    def is_held_whole(self) -> bool:
-        """Whether ``fit`` would neither sample its rows nor search its columns."""
-        return self.rows <= ALL_ROWS and is_whole(self.rows, self.covariates)
 
 
 class EffectEstimator(RegressorMixin, Reporting, Generic[Plan], ABC):

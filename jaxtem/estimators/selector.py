@@ -26,7 +26,8 @@ from ..study.covariates import Table
 from ..study.messages import some
 from ..study.reading import Study
 from ..task import Task
-from .effect import EffectEstimator, Shape, Training
+from .effect import EffectEstimator
+from .state import Shape, Training
 
 # Of more selected covariates than this, the weakest get only a cubic.
 MOST_CURVES = 48

@@ -13,8 +13,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from ..designs import Design, Sample
-from ..estimators.effect import EffectEstimator, Shape
+from ..estimators.effect import EffectEstimator
 from ..estimators.fitted import FittedEstimator
+from ..estimators.state import Shape
 from ..runtime import lanes, memory, progress
 from ..study.messages import held_warnings
 from . import device, measures

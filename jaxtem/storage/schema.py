@@ -55,7 +55,7 @@ RECORDS = (
     Record("covariates", "study.covariates:Schema", "labels[Covariate]"),
     Record("gaps", "study.gaps:Gaps", "limits[2, Covariate] coded[Covariate]"),
     Record("arms", "study.arms:Arms", "labels[Arm]"),
-    Record("effect", "estimators.effect:Effect"),
+    Record("effect", "estimators.state:Effect"),
     Record("findings", "estimators.findings:Findings"),
     Record("means", "reports.averages:Means", "estimate[mean] covariance[mean, mean]"),
     Record("facts", "reports.summary:Facts", "counts[Arm] overlap[Arm, 2]"),
