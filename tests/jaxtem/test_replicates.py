@@ -39,7 +39,8 @@ RARE_ARM = designs.Design(
 DEFAULTS = {
     "selector": ModifierSelector(cv=5),
     "cate": RobustCATE(maximize=False),
-    "cv": ModifierSelector(selection="cv", cv=5, lambdas=10, keep=[2]),
+    # The two routes stop at different points within the solver's tolerance, so that is tight here.
+    "cv": ModifierSelector(selection="cv", cv=5, lambdas=10, keep=[2], tol=1e-4),
 }
 PLAIN = {"main_effect": None, "assignment": "randomized", "loss": "squared", "cv": 4}
 PATH = ModifierSelector(selection="cv1se", lambdas=10, **PLAIN)
