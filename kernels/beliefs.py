@@ -23,6 +23,8 @@ SHAPE_TERMS = 4.0
 EXCHANGES = 3
 # Beyond this squared sandwich z score an axis is surely real. Its estimated variance would then only add noise.
 SURE = 25.0
+# A shape with less than this share of the usual information lives where the rows tell nothing, and is left out.
+UNSEEN = 0.02
 # A term whose chance of being present would rise by this much is entering.
 ENTERING = 0.3
 
@@ -98,10 +100,9 @@ def spectrum(
         axes.append((root @ turn).swapaxes(2, 3).reshape(*own.shape[:3], -1))
     gains, occam = [], []
     for values in sets:
-        total = values.sum(axis=3)[..., None, None]
-        variances = xp.minimum(
-            SCALES[:, None] * (total > 1e-6) / xp.maximum(total, even[..., None, None, None] / 2 + 1e-6), most
-        )
+        total, usual = values.sum(axis=3)[..., None, None], even[..., None, None, None] + 1e-6
+        seen = total > UNSEEN * usual + 1e-6
+        variances = xp.minimum(SCALES[:, None] * seen / xp.maximum(total, usual / 2), most)
         signal = variances * values[:, :, :, None]
         gains.append(variances / (1 + signal) * ((values > 0) | (not roots))[:, :, :, None])
         occam.append(xp.log1p(signal).sum(axis=4) * single(parts).reshape(-1, 1, 1, 1) / 2)

@@ -29,7 +29,8 @@ AS_LABELS = -1.5
 LABELLED = 4
 # How many curves, pairs and corners a model has, with fewer and with more than this many rows.
 CURVES, PAIRS, CORNERS, MANY_ROWS = (12, 20), (6, 14), (2, 6), 3000
-# Interactions wait this many rounds, or they could take over their covariates' own curves. A certain corner need not.
+# Interactions, with the arm or between covariates, wait this many rounds. They could otherwise take over a share of
+# the main effects, which shows only where they are extrapolated. A certain corner need not wait.
 WAIT = 2
 # The pool of the pairs and corners.
 INTERACTIONS = 1
@@ -61,7 +62,7 @@ def _families(
     numbers = xp.where(np.array(sheet.levels) > 2, -np.inf, tilt).astype(np.float32)
 
     def add(roots: list, shares: Any, width: int, tilt: Array, free: Array = False, **fields: Any) -> None:
-        fields = {"pool": 0, "reluctance": alone} | fields
+        fields = {"pool": 0, "reluctance": alone, "wait": WAIT * (np.arange(len(alone)) > 0)[:, None]} | fields
         families.append(Family(roots, single(shares), width, tilt, np.zeros(tilt.shape[1], bool) | free, **fields))
 
     if len(layout.outlines):
@@ -92,7 +93,7 @@ def _families(
         declared = xp.asarray(sheet.levels)[layout.factors] > 2
         labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
         add([], [1], columns.levels, labels, (free[layout.factors] > 0) & declared)
-    add([], [1], 1, np.zeros((len(alone), 1), np.float32), pool=2, reluctance=single([3] * len(alone)))
+    add([], [1], 1, np.zeros((len(alone), 1), np.float32), pool=2, wait=0, reluctance=single([3] * len(alone)))
     return families
 
 

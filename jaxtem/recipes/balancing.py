@@ -11,6 +11,8 @@ from ..kernels.arrays import Array, in_turn, namespace
 from .adjustment import Adjustment
 
 TARGETS = ("all", "treated", "overlap")
+# An average is balanced more tightly than individual effects are: its interval is narrow, so a small bias matters.
+CAUTION = 40.0
 
 
 class Scores(NamedTuple):
@@ -43,7 +45,9 @@ def _balanced(adjustment: Adjustment, members: Array, start: Array, residual: Ar
     def within(own: Float[Array, "row"]) -> tuple[Array, Array]:
         share = own @ weights / weights.sum()
         # A small arm's own curve departs from the main effect by the whole of the effect's variation.
-        move, left = confounders.least_move(own * weights, wanted - (start * own * weights).T, (1 - share) / share)
+        move, left = confounders.least_move(
+            own * weights, wanted - (start * own * weights).T, (1 - share) / share, CAUTION
+        )
         noise = (own * weights**2) @ residual**2 / (own @ weights)
         # The other arms' rows have shown the main effect, so only its posterior variance is at stake.
         doubt = xp.where(confounders.varying, 1, 1 - confounders.informed) @ left * noise

@@ -33,7 +33,7 @@ class Confounders(NamedTuple):
         return cls(values, informed, varying)
 
     def least_move(
-        self, mass: Float[Array, "row"], excess: Float[Array, "row column"], effect: Array
+        self, mass: Float[Array, "row"], excess: Float[Array, "row column"], effect: Array, caution: float = CAUTION
     ) -> tuple[Array, Array]:
         """The least (row, column) ``move`` for which ``excess - mass * move`` is orthogonal to the functions.
 
@@ -41,9 +41,9 @@ class Confounders(NamedTuple):
         That of the effect's functions is first multiplied by ``effect``.
         """
         xp, values = namespace(self.values, mass), self.values
-        prior = CAUTION * self.informed / (1 - self.informed) * xp.where(self.varying, effect, 1)
+        prior = caution * self.informed / (1 - self.informed) * xp.where(self.varying, effect, 1)
         root = xp.concatenate([xp.ones(1, mass.dtype), prior.clip(max=FLAT) ** 0.5])[:, None]
         rooted = values * (mass**0.5).astype(values.dtype)
         precision = root * (rooted @ rooted.T) * root.T + np.diag(np.arange(len(root)) > 0)
         step = solve(precision, root * (values @ excess.astype(values.dtype)))
-        return values.T @ (root * step).astype(values.dtype), step[1:] ** 2 / CAUTION
+        return values.T @ (root * step).astype(values.dtype), step[1:] ** 2 / caution

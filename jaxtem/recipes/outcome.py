@@ -23,6 +23,8 @@ from . import outliers
 # The model is fitted again if its residuals change the clusters' design effect by this factor.
 DESIGN_CHANGE = 1.5
 LEVEL_STEPS = 8
+# An arm is rare with less than this much of an even share. No usual allocation lies at the edge.
+RARE_ARM = 0.55
 
 
 class Outcome(NamedTuple):
@@ -47,7 +49,10 @@ def _summary(fitted: Fitted, function: Function, robust: Array, count: int) -> O
 def arm_loadings(task: Task, arm: Int[Array, "row"], n_arms: int) -> Float[Array, "output arm"]:
     xp, basis = namespace(task, arm), single(coding(n_arms))
     shares = single(task.weights @ (arm[:, None] == np.arange(n_arms)) / task.weights.sum())
-    centred = basis - shares @ basis
+    # The main effect is that of the common arms. Otherwise a rare arm's effect could mend their fit where it has no
+    # rows itself, and be extrapolated many times over.
+    common = shares * (shares > RARE_ARM / n_arms)
+    centred = basis - common @ basis / common.sum()
     return xp.concatenate([xp.ones((1, n_arms), np.float32), averaged.whitening(centred, shares) @ centred.T])
 
 

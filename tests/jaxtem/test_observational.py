@@ -1,5 +1,7 @@
 """Confounded studies with known effects. bench/hard_cases.py runs the same ones on many more seeds."""
 
+from functools import partial
+
 import hard_cases
 import hard_studies
 import numpy as np
@@ -33,6 +35,17 @@ def test_individual_effects_are_free_of_the_confounding(draw, variant):
     data = draw(np.random.default_rng(0), **variant)
     naive = data.y[data.keywords["treatment"] == 1].mean() - data.y[data.keywords["treatment"] == 0].mean()
     assert naive > 1.6 and np.mean((data.fit(RobustCATE()).predict(data.X, 1) - 1) ** 2) < 0.25**2
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [partial(hard_studies.rare_treatment, skewed=True), partial(hard_studies.small_arm, size=0.5)],
+    ids=["a misfit among the controls", "a region with no treated rows"],
+)
+def test_a_rare_arms_outcome_is_not_extrapolated_wildly(draw):
+    runs = pd.DataFrame(hard_cases.measure(draw, ModifierSelector, seed) for seed in range(8))
+    # The standard errors are about 0.2.
+    assert np.sqrt((runs["error"] ** 2).mean()) < 0.35
 
 
 @pytest.fixture(scope="module")
