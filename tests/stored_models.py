@@ -1,4 +1,7 @@
-"""One model of every kind. Run this file to add the fixtures of a new format version; never rewrite older ones."""
+"""One model of every kind.
+
+``PYTHONPATH=. python tests/stored_models.py`` adds the fixtures of a new format. Never rewrite older ones.
+"""
 
 import functools
 from pathlib import Path
