@@ -126,7 +126,7 @@ def outline(sheet: Sheet) -> Outlined:
         sheet.known,
     )
     layout = jax.tree.map(xp.asarray, layout)
-    return Outlined(sheet, layout, outlines_of(scales, sheet.values, layout.outlines)[:, : len(functions)])
+    return Outlined(sheet, layout, outlines_of(layout, sheet.values, layout.outlines))
 
 
 def learn(

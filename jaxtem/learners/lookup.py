@@ -82,7 +82,7 @@ class Lookup:
         self._sides = []
         if len(layout.pairs):
             knots = terms.coarse(scales.knots)
-            first, second = (outlines_of(scales, _probes(knots), side)[:, : terms.LEADING] for side in layout.pairs.T)
+            first, second = (outlines_of(layout, _probes(knots), side)[:, : terms.LEADING] for side in layout.pairs.T)
             # A pair is the sum of its first covariate's functions, each times one function of the second.
             second = coef[:, paired:cornered].reshape(len(coef), -1, terms.LEADING, terms.LEADING) @ second
             for side, probed in zip(layout.pairs.T, (first[None], second), strict=True):

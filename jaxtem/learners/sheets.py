@@ -35,7 +35,8 @@ class Sheet:
     """How many weaker covariates a search left out. Without this count, the luckiest of them would seem real."""
 
     def take(self, rows: Array) -> "Sheet":
-        return replace(self, values=self.values[:, rows])
+        # The copy keeps each covariate's values together in memory, which indexing does not.
+        return replace(self, values=self.values[:, rows].copy())
 
 
 class Layout(NamedTuple):
@@ -90,8 +91,10 @@ def in_pieces(function: Callable, arguments: tuple, width: int) -> Array:
     return pieces.reshape(-1, *pieces.shape[2:])[:count]
 
 
-def outlines_of(scales: terms.Scales, values: Array, covariates: Array) -> Float[Array, "covariate function row"]:
-    return in_pieces(terms.outlines, (values[covariates], scales.take(covariates)), terms.OUTLINE_RAMPS)
+def outlines_of(layout: Layout, values: Array, covariates: Array) -> Float[Array, "covariate function row"]:
+    scales = layout.scales.take(covariates)
+    scales = scales._replace(leading=scales.leading[:, : len(layout.functions)])
+    return in_pieces(terms.outlines, (values[covariates], scales), terms.OUTLINE_RAMPS)
 
 
 def expand(layout: Layout, values: Float[Array, "covariate row"], outlines: Array | None = None) -> Columns:
@@ -99,11 +102,11 @@ def expand(layout: Layout, values: Float[Array, "covariate row"], outlines: Arra
     xp, scales, rows = namespace(layout, values), layout.scales, values.shape[1]
     values = xp.asarray(values)
     if outlines is None:
-        outlines = outlines_of(scales, values, layout.outlines)[:, : len(layout.functions)]
+        outlines = outlines_of(layout, values, layout.outlines)
     curved = values[layout.curves], scales.knots[layout.curves], layout.means
     curves = in_pieces(terms.ramps, curved, layout.means.shape[1])
     # A layout has every covariate's outline or none.
-    sides = (outlines[side] if len(outlines) else outlines_of(scales, values, side) for side in layout.pairs.T)
+    sides = (outlines[side] if len(outlines) else outlines_of(layout, values, side) for side in layout.pairs.T)
     pairs = terms.products(*sides)
     blocks = [xp.ones((1, 1, rows), np.float32), outlines, curves, pairs, layout.corners.columns(values)]
     dense = xp.concatenate([block.reshape(block.shape[0] * block.shape[1], rows) for block in blocks])
@@ -118,8 +121,7 @@ def over_rows(function: Callable[..., Any], layout: Layout, values: Float[Array,
     picks = np.arange(-(-rows // PIECE_ROWS) * PIECE_ROWS).clip(max=rows - 1)
     xp = namespace(layout, values)
     stacks = [
-        xp.moveaxis(each[..., picks].reshape(*each.shape[:-1], len(picks) // PIECE_ROWS, PIECE_ROWS), -2, 0)
-        for each in (values, *rest)
+        xp.moveaxis(xp.take(each, picks.reshape(-1, PIECE_ROWS), axis=-1), -2, 0) for each in (values, *rest)
     ]
     results = in_turn(lambda piece: function(expand(layout, piece[0]), *piece[1:]), stacks)
     return jax.tree.map(
