@@ -66,10 +66,11 @@ class Layout(NamedTuple):
         )
         return xp.concatenate([xp.repeat(owners, size // max(len(owners), 1)) for owners, size in blocks])
 
-    def finest(self) -> Bool[np.ndarray, "column"]:
-        """The pairs' products that hold a cubic, which is the most detail that a pair has."""
+    def finest(self, covariates: int) -> Bool[Array, "column"]:
+        """The products that hold a cubic, which is the most detail that a pair has, among the first ``covariates``."""
         sizes, cubic = self.sizes(), np.arange(terms.LEADING) == terms.LEADING - 1
-        return np.pad(np.tile((cubic[:, None] | cubic).ravel(), len(self.pairs)), (sum(sizes[:3]), sum(sizes[4:])))
+        marked = (self.pairs < covariates).all(axis=1)[:, None, None] & (cubic[:, None] | cubic)
+        return namespace(marked).pad(marked.ravel(), (sum(sizes[:3]), sum(sizes[4:])))
 
 
 class Outlined(NamedTuple):

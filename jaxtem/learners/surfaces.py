@@ -214,11 +214,13 @@ class AveragedBand:
     def variance(self, values: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Of the direct fit along one contrast, at the values that it reads."""
         function, contrast = self.model.direct.function, direction.astype(np.float32)
+        # The prognosis nearly repeats other covariates, so its products with them are large and cancel.
+        finest = function.layout.finest(values.shape[1] - (self.model.guide is not None))
 
         def compute(columns: Columns) -> np.ndarray:
             slope = function.linked(columns.values(function.coef[:1, 0]), function.coef[:1, 0, -1:])[1][0]
             # As in any series, the last terms that were kept gauge those that were cut off.
-            cut_off = columns.values(contrast @ function.coef[:, 0] * function.layout.finest())
+            cut_off = columns.values(contrast @ function.coef[:, 0] * finest)
             return (self.spread.variance(columns, contrast) + cut_off**2) * slope**2
 
         return self.model.direct.over(values, compute)
