@@ -93,7 +93,9 @@ def _families(
         declared = xp.asarray(sheet.levels)[layout.factors] > 2
         labels = tilt[:, layout.factors] + single(xp.where(declared, 0, AS_LABELS))
         add([], [1], columns.levels, labels, (free[layout.factors] > 0) & declared)
-    add([], [1], 1, np.zeros((len(alone), 1), np.float32), pool=2, wait=0, reluctance=single([3] * len(alone)))
+    # All arms share one link. An arm's own could flatten its outcome by saturating, and explode on the other side.
+    shared = single(np.where(np.arange(len(alone)) > 0, -np.inf, 0))[:, None]
+    add([], [1], 1, shared, pool=2, wait=0, reluctance=single([3] * len(alone)))
     return families
 
 

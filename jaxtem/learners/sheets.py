@@ -121,9 +121,7 @@ def over_rows(function: Callable[..., Any], layout: Layout, values: Float[Array,
         return function(expand(layout, values), *rest)
     picks = np.arange(-(-rows // PIECE_ROWS) * PIECE_ROWS).clip(max=rows - 1)
     xp = namespace(layout, values)
-    stacks = [
-        xp.moveaxis(xp.take(each, picks.reshape(-1, PIECE_ROWS), axis=-1), -2, 0) for each in (values, *rest)
-    ]
+    stacks = [xp.moveaxis(xp.take(each, picks.reshape(-1, PIECE_ROWS), axis=-1), -2, 0) for each in (values, *rest)]
     results = in_turn(lambda piece: function(expand(layout, piece[0]), *piece[1:]), stacks)
     return jax.tree.map(
         lambda each: xp.moveaxis(each, 0, -2).reshape(*each.shape[1:-1], len(picks))[..., :rows], results
