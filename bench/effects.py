@@ -61,7 +61,7 @@ if __name__ == "__main__":
     show("The default beside squared loss", table(others, pair, replicates, measures, level=0.95))
 
     designs = {name: acting_together(effect) for name, effect in JOINT.items()}
-    show(f"Covariates that act together, {few} replicates", table(designs, RobustCATE(), few, measures, level=0.95))
+    show("Covariates that act together", table(designs, RobustCATE(), replicates, measures, level=0.95))
 
     ratio = {"mean ratio": lambda model, _, test: model.predict(test.X).mean() / test.effect.mean()}
     designs = {kind: skewed(kind) for kind in ("binary", "log-normal")}

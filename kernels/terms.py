@@ -26,7 +26,7 @@ OUTLINE_RAMPS, LEADING, WAVES = 8, 4, 9
 
 # A shape splits a term's prior variance between a line, normal scores, being missing, smooth waves and rough ones.
 CURVE_SHAPES = single(
-    [[0.5, 0, 0.2, 0.5, 0], [0.1, 0, 0.1, 0.8, 0.1], [0.1, 0, 0.5, 0.3, 0.6], [1, 0, 0.2, 0, 0], [0, 1, 0.1, 0, 0]]
+    [[0.85, 0, 0.2, 0.15, 0], [0.1, 0, 0.1, 0.8, 0.1], [0.1, 0, 0.5, 0.3, 0.6], [1, 0, 0.2, 0, 0], [0, 1, 0.1, 0, 0]]
 )
 # The same for an outline: a line, normal scores, a quadratic, a cubic and being missing.
 OUTLINE_SHAPES = single([[1, 0, 0, 0, 0.2], [0.5, 0, 0.4, 0.1, 0.2], [0.1, 0.1, 0.5, 0.3, 1], [0, 1, 0, 0, 0.1]])

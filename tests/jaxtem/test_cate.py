@@ -78,6 +78,23 @@ def test_the_default_finds_thresholds_that_act_together(box):
     assert mse(model.predict(X), effect) < effect.var() / 15
 
 
+def test_intervals_for_thresholds_are_no_wider_than_the_errors_need():
+    X, _, arm, _ = trial(n=2000)
+    effect = 4 * X.eval("a > 0 and b > 0 and d > 0").to_numpy()
+    model = RobustCATE().fit(X, X.c + effect * arm + np.random.default_rng(1).normal(size=2000), treatment=arm)
+    lower, upper = model.predict_interval(X)
+    assert np.mean((lower <= effect) & (effect <= upper)) > 0.9 and np.mean(upper - lower) < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_arm_with_a_flat_outcome_stays_flat_beside_an_exponential_one(seed):
+    rng = np.random.default_rng(seed)
+    X, arm = rng.normal(size=(800, 12)), rng.random(800) < 0.2
+    untreated = np.exp(1 + 0.4 * X[:, :6].sum(axis=1))
+    model = RobustCATE().fit(X, np.where(arm, 3, untreated) + rng.normal(size=800), treatment=arm)
+    assert mse(model.predict(X), 3 - untreated) < untreated.var() / 50
+
+
 def test_an_effect_that_follows_the_baseline_risk_is_found_though_no_single_covariate_shows_it():
     rng = np.random.default_rng(0)
     X, arm = rng.normal(size=(1000, 20)), rng.integers(2, size=1000)
