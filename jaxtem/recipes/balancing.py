@@ -9,10 +9,11 @@ from jaxtyping import Float
 
 from ..kernels.arrays import Array, in_turn, namespace
 from .adjustment import Adjustment
+from .confounders import CAUTION
 
 TARGETS = ("all", "treated", "overlap")
-# An average is balanced more tightly than individual effects are: its interval is narrow, so a small bias matters.
-CAUTION = 40.0
+# The most caution that an average takes. Its interval is narrower than an individual effect's, so less bias matters.
+MOST_CAUTION = 40.0
 
 
 class Scores(NamedTuple):
@@ -37,16 +38,23 @@ def _populations(adjustment: Adjustment, target: str, arm: int) -> tuple[Array, 
     return (xp.ones_like(chances[:, 0]),) * 2
 
 
+def _caution(adjustment: Adjustment) -> Float[Array, ""]:
+    """It grows by the chi-square that the propensities explain. Where imbalance is chance, caution only adds noise."""
+    shares = adjustment.shares
+    explained = ((adjustment.chances - shares) ** 2 / shares.clip(min=1e-9)).sum()
+    return (CAUTION + explained).clip(max=MOST_CAUTION)
+
+
 def _balanced(adjustment: Adjustment, members: Array, start: Array, residual: Array) -> tuple[Array, Array]:
     """The (population, row) weights nearest to ``start`` that balance the features, and ``Scores.extrapolation``."""
     xp, weights, confounders = namespace(members), adjustment.weights, adjustment.confounders
-    wanted = (members * weights).T
+    wanted, caution = (members * weights).T, _caution(adjustment)
 
     def within(own: Float[Array, "row"]) -> tuple[Array, Array]:
         share = own @ weights / weights.sum()
         # A small arm's own curve departs from the main effect by the whole of the effect's variation.
         move, left = confounders.least_move(
-            own * weights, wanted - (start * own * weights).T, (1 - share) / share, CAUTION
+            own * weights, wanted - (start * own * weights).T, (1 - share) / share, caution
         )
         noise = (own * weights**2) @ residual**2 / (own @ weights)
         # The other arms' rows have shown the main effect, so only its posterior variance is at stake.
