@@ -12,8 +12,8 @@ from .adjustment import Adjustment
 from .confounders import CAUTION
 
 TARGETS = ("all", "treated", "overlap")
-# The most caution that an average takes. Its interval is narrower than an individual effect's, so less bias matters.
-MOST_CAUTION = 40.0
+# A chi-square of the propensities that leaves no doubt of confounding, and the confounders that double its caution.
+CONFOUNDED, SEVERAL = 30.0, 10.0
 
 
 class Scores(NamedTuple):
@@ -39,10 +39,13 @@ def _populations(adjustment: Adjustment, target: str, arm: int) -> tuple[Array, 
 
 
 def _caution(adjustment: Adjustment) -> Float[Array, ""]:
-    """It grows by the chi-square that the propensities explain. Where imbalance is chance, caution only adds noise."""
-    shares = adjustment.shares
+    """It grows with the evidence of confounding, and with the number of confounders, whose remnants add up.
+
+    Where imbalance is chance, caution only adds noise.
+    """
+    shares, confounders = adjustment.shares, adjustment.presence[2].sum()
     explained = ((adjustment.chances - shares) ** 2 / shares.clip(min=1e-9)).sum()
-    return (CAUTION + explained).clip(max=MOST_CAUTION)
+    return CAUTION + explained.clip(max=CONFOUNDED) * (1 + confounders / SEVERAL)
 
 
 def _balanced(adjustment: Adjustment, members: Array, start: Array, residual: Array) -> tuple[Array, Array]:
