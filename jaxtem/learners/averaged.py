@@ -208,10 +208,11 @@ def _without_interactions(fitted: Fitted) -> tuple[list[Family], State]:
     )
 
 
-def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fitted:
+def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"], *, costly: bool = False) -> Fitted:
     """Let the link of a regression bend about ``average_of`` the fit, if held-out rows gain by it.
 
     On the rows that it was fitted to, a bend always seems to help: it sharpens whatever noise the terms have taken.
+    A ``costly`` refit is tried only if it promises to remove more error than the fit has from noise.
     """
     xp, straight, weights = namespace(fitted.state.coef), fitted.state, likelihood.weights[0]
     bent, (families, additive) = likelihood._replace(anchor=average_of(fitted)), _without_interactions(fitted)
@@ -246,7 +247,8 @@ def bend(fitted: Fitted, likelihood: Regression, folds: Int[Array, "row"]) -> Fi
     columns = xp.concatenate([likelihood.multipliers * local.slopes[0] * index**power for power in range(3)]).T
     columns = likelihood.design.within(columns, weights[:, None])
     noise = weights**2 @ losses.score(before, straight.cutoff) ** 2 / weights.sum()
-    promising = gain(3 * outputs) - gain(2 * outputs) > (outputs + 2 * BEND_EVIDENCE) * noise
+    least = outputs + 2 * BEND_EVIDENCE + costly * straight.spent[:, 0].sum()
+    promising = gain(3 * outputs) - gain(2 * outputs) > least * noise
     return fitted._replace(state=either(promising, refit, lambda: straight))
 
 

@@ -74,7 +74,7 @@ def regress(sheet: Sheet, task: Task, *, additive: bool = False, **beliefs: Any)
     )
     anchor = averaged.average_of(fitted)
     if bends:
-        fitted = averaged.bend(fitted, likelihood, task.folds)
+        fitted = averaged.bend(fitted, likelihood, task.folds, costly=len(target) > TALL)
     if task.joint:
         function = averaged.function_of(fitted, xp.eye(len(loadings) + 1, dtype=np.float32))
         held_out = function.held_out(fitted.columns, task.folds)
