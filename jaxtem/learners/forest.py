@@ -28,6 +28,17 @@ MOST_ROWS = 20_000
 BATCH_ROWS, BATCH_VALUES = 2**14, 2**19
 # On a table this small, a call to scikit-learn for each tree costs more than it can save.
 FEW_VALUES = 5000
+# With a fixed leaf size, no row in a bag has less than this share of the mean weight.
+LIGHTEST = 0.5
+
+
+def _thinned(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Light rows are drawn less often, at a greater weight, which leaves each row's expected weight as it was.
+
+    A light row's target is divided by a tiny multiplier, so a small leaf of such rows would be wild.
+    """
+    least = LIGHTEST * weights[weights > 0].mean()
+    return np.where(weights < least, least * (least * rng.random(len(weights)) < weights), weights)
 
 
 def _bag(task: Task, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +125,9 @@ class Forest(Learner):
 
         def batch(first: int) -> tuple[tuple[kernel.Nodes, np.ndarray], np.ndarray, np.ndarray]:
             rng = task.rng(f"trees from {first} of resample {resample}")
-            bags, unseen = zip(*(_bag(task, weights, rng) for _ in range(min(size, trees - first))), strict=True)
+            # A leaf size that is chosen out of bag is large enough for light rows, and thinning would only lose them.
+            each_tree = (_thinned(weights, rng) if self.min_leaf else weights for _ in range(min(size, trees - first)))
+            bags, unseen = zip(*(_bag(task, own, rng) for own in each_tree), strict=True)
             nodes, depths = (
                 grow_coarse(features, target, bags[0], rng, leaf=leaf, offered=offered)
                 if coarse

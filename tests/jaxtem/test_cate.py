@@ -95,6 +95,14 @@ def test_a_rare_arm_with_a_flat_outcome_stays_flat_beside_an_exponential_one(see
     assert mse(model.predict(X), 3 - untreated) < untreated.var() / 50
 
 
+def test_a_forests_small_leaves_are_not_filled_by_rows_whose_arm_was_all_but_certain():
+    data = designs.outliers(3000).sample(0)
+    model = RobustCATE(learner=Forest(trees=50, min_leaf=3), loss="squared")
+    model.fit(data.X, data.y, treatment=data.treatment)
+    new = designs.outliers(3000).sample(1)
+    assert mse(model.predict(new.X), new.effect) < new.effect.var() / 4
+
+
 def test_an_effect_that_follows_the_baseline_risk_is_found_though_no_single_covariate_shows_it():
     rng = np.random.default_rng(0)
     X, arm = rng.normal(size=(1000, 20)), rng.integers(2, size=1000)
